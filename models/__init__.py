@@ -1,0 +1,1 @@
+"""The numerical library: tables in, predictors out."""

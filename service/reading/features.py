@@ -1,28 +1,127 @@
 """Reads the input of a prediction with the model's own types."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import csv
 
 from models.columns import Column
-from models.errors import InvalidInputError, quote_names
+from models.errors import MAX_REPORTED, CellError, InvalidInputError, quote_names
+from service.reading.adaptation import adapt_columns, adapt_to_value
+from service.reading.cells import spell, tidy
+from service.reading.conversion import ARROW_TYPES, Value, convert, convert_cell
+from service.reading.formats import open_table
+from service.reading.inference import renotate
 from service.reading.options import Limits, Parsing, ReadOptions
+from service.reading.rows import filled_rows
+from service.reading.table import Batch, RawTable, Request, fault, generated_name, no_rows
 
 
 def read_columns(
     source: Path, columns: Sequence[Column], options: ReadOptions, limits: Limits, trained: Parsing
 ) -> pa.Table:
-    table = csv.read_csv(source, convert_options=csv.ConvertOptions(strings_can_be_null=True))
-    if absent := [column.name for column in columns if column.name not in table.column_names]:
-        raise InvalidInputError("missing_features", f"The file lacks {quote_names(absent)}.")
-    return pa.table({c.name: read_values(table[c.name].to_pylist(), c) for c in columns})
+    """Read these columns from a file: one row for each of its rows, in their order."""
+    names = [column.name for column in columns]
+    with TemporaryDirectory() as scratch:
+        table = open_table(source, Request(options, limits, Path(scratch), names, trained))
+        batches = _select(table, _locate(names, table, trained), limits, trained)
+    cells = {
+        renotate(column): pa.chunked_array([batch.cells[position] for batch in batches])
+        for position, column in enumerate(columns)
+    }
+    adapted = adapt_columns(cells, options, table.parsing, trained)
+    errors: list[CellError] = []
+    typed = []
+    for batch in batches:
+        values = []
+        for column, column_cells in zip(adapted, batch.cells, strict=True):
+            converted, strays = convert(column_cells, column)
+            errors += batch.faults(column_cells, strays[: MAX_REPORTED - len(errors)], column)
+            values.append(converted)
+        typed.append(pa.record_batch(values, names=names))
+    if errors:
+        raise _invalid(errors)
+    return pa.Table.from_batches(typed)
 
 
 def read_values(values: list[object], column: Column) -> pa.Array:
-    cells = pa.array([None if value is None else str(value) for value in values], pa.string())
-    try:
-        return cells.cast(pa.float64()) if column.type == "number" else cells
-    except pa.ArrowInvalid as error:
-        raise InvalidInputError("invalid_values", str(error)) from error
+    """Read one column's JSON values."""
+    typed: list[Value] = []
+    errors = []
+    for row, value in enumerate(values):
+        text = tidy(spell(value))
+        try:
+            if isinstance(value, list | dict):
+                raise ValueError(text)
+            typed.append(convert_cell(text, adapt_to_value(column, value, text)))
+        except ValueError:
+            errors.append(fault(column, row, f"Row {row}", text))
+            if len(errors) == MAX_REPORTED:
+                break
+    if errors:
+        raise _invalid(errors)
+    return pa.array(typed, ARROW_TYPES[column.type])
+
+
+def _invalid(errors: list[CellError]) -> InvalidInputError:
+    detail = f"Column {errors[0].column!r} cannot be read as in training. {errors[0].message}"
+    return InvalidInputError("invalid_values", detail, errors)
+
+
+def _locate(wanted: list[str], table: RawTable, trained: Parsing) -> list[int]:
+    """Find each wanted column's position in the file."""
+    names, width = table.names, table.parsing.width
+    if width and trained.width and width != trained.width:
+        # Without names, only two layouts are safe: the training file's, or its features alone.
+        features = [name for name in map(generated_name, range(trained.width)) if name in wanted]
+        if width != len(features):
+            raise InvalidInputError(
+                "missing_features",
+                f"Rows with no header need the {trained.width} cells of the training file, or the "
+                f"{len(features)} features {quote_names(features)}, but these have {width}.",
+            )
+        names = features
+    exact = {name: position for position, name in enumerate(names)}
+    spare = exact.keys() - set(wanted)
+    any_case = {name.casefold(): exact[name] for name in reversed(names) if name in spare}
+    found = {name: exact.get(name, any_case.get(name.casefold())) for name in wanted}
+    if absent := [name for name, position in found.items() if position is None]:
+        raise InvalidInputError(
+            "missing_features",
+            f"The file lacks the features {quote_names(absent)}. It has {quote_names(names)}.",
+            [CellError(column=name, message="The model needs this column.") for name in absent],
+        )
+    return [position for position in found.values() if position is not None]
+
+
+def _select(table: RawTable, positions: list[int], limits: Limits, trained: Parsing) -> list[Batch]:
+    batches = []
+    rows = filled_until = 0
+    for whole in table.tidy_batches(limits):
+        batch = replace(whole, cells=[whole.cells[at] for at in positions], first_row=rows)
+        filled = filled_rows(whole)
+        if batch.short is not None and not trained.short_rows and (batch.short & filled).any():
+            place = batch.place(int((batch.short & filled).argmax()))
+            raise InvalidInputError(
+                "ragged_rows",
+                f"{place} has fewer cells than the header, so its values may be in the wrong "
+                "columns. Write a missing value as an empty cell.",
+            )
+        if filled.any():
+            filled_until = rows + int(np.flatnonzero(filled)[-1]) + 1
+        rows += len(batch)
+        batches.append(batch)
+    # A row of bare separators is a row of missing values. Only below the data of a file like
+    # the training file is it a spreadsheet's litter, and dropping it there shifts nothing.
+    if trained.empty_rows and filled_until:
+        batches = [
+            batch.keep(batch.first_row + np.arange(len(batch)) < filled_until)
+            for batch in batches
+            if batch.first_row < filled_until
+        ]
+    if not batches:
+        raise no_rows()
+    return batches

@@ -1,38 +1,160 @@
-"""Turns an upload into a typed Arrow file and its profile."""
+"""Turns an upload into a typed Arrow file and its profile.
 
+Types are guessed from the first batch and checked on every cell as the file is written. Only
+when a later cell overturns a guess is the file read again.
+"""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv
 
-from models.columns import ColumnProfile
-from models.errors import InvalidInputError
-from service.reading.options import Limits, Parsing, ReadOptions, TableSummary
+from models.columns import ColumnProfile, ColumnType
+from models.errors import MAX_REPORTED, InvalidInputError, Notice, quote_names
+from service.reading.cells import present
+from service.reading.conventions import agreed
+from service.reading.conversion import ARROW_TYPES
+from service.reading.evidence import Evidence
+from service.reading.formats import open_table
+from service.reading.inference import Guess, guess_columns
+from service.reading.options import EVERY_COLUMN, Limits, Parsing, ReadOptions, TableSummary
+from service.reading.profile import profile_column
+from service.reading.rows import DataRows
+from service.reading.survey import Sample, Survey
+from service.reading.table import RawTable, Request
+
+# A guess settles in two passes, three at worst. Whatever it then cannot read is reported.
+_MOST_PASSES = 4
 
 
 def ingest(source: Path, destination: Path, options: ReadOptions, limits: Limits) -> TableSummary:
+    """Write the table in `source` to `destination` as an Arrow IPC file, and describe it."""
     try:
-        table = csv.read_csv(source, convert_options=csv.ConvertOptions(strings_can_be_null=True))
-    except pa.ArrowInvalid as error:
-        raise InvalidInputError("unreadable_file", str(error)) from error
-    arrays, columns = [], []
-    for name, cells in zip(table.column_names, table.columns, strict=True):
-        numeric = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
-        values = cells.cast(pa.float64() if numeric else pa.string())
-        arrays.append(values)
-        columns.append(
-            ColumnProfile(
-                name=name,
-                type="number" if numeric else "category",
-                missing=values.null_count,
-                distinct=pc.count_distinct(values).as_py(),
-                whole=pa.types.is_integer(cells.type),
-                **(pc.min_max(values).as_py() if numeric else {}),
-            )
+        with TemporaryDirectory(dir=destination.parent) as scratch:
+            table = open_table(source, Request(options, limits, Path(scratch)))
+            return _Ingestion(table, destination, options, limits).run()
+    except BaseException:
+        destination.unlink(missing_ok=True)
+        raise
+
+
+class _Ingestion:
+    def __init__(
+        self, table: RawTable, destination: Path, options: ReadOptions, limits: Limits
+    ) -> None:
+        self._table = table
+        self._destination = destination
+        self._options = options
+        self._rows = DataRows(table, limits)
+        self._forced = _forced_types(options, table.names)
+        self._samples = [Sample() for _ in table.names]
+
+    def run(self) -> TableSummary:
+        for sample, cells in zip(self._samples, self._rows.first().cells, strict=True):
+            sample.draw(cells, np.flatnonzero(present(cells)), "ordinary")
+        guesses = self._guess()
+        for attempt in range(1, _MOST_PASSES + 1):
+            kept = self._kept()
+            surveys = list(map(Survey, guesses, self._samples))
+            self._write({position: surveys[position] for position in kept})
+            revised = self._guess()
+            total_row = self._rows.leave_out_totals(self._stored())
+            if not total_row and kept == self._kept() and all(map(Survey.stands, surveys, revised)):
+                guesses = revised
+                break
+            if attempt < _MOST_PASSES:
+                guesses = revised
+        for guess in guesses:
+            if guess.refusal:
+                raise guess.refusal
+        return self._summarise(
+            {position: (guesses[position], surveys[position]) for position in kept}
         )
-    typed = pa.table(arrays, names=table.column_names)
-    with pa.ipc.new_file(destination, typed.schema) as writer:
-        writer.write_table(typed)
-    parsing = Parsing(format="csv", encoding="utf-8", delimiter=",")
-    return TableSummary(rows=len(typed), columns=columns, parsing=parsing, warnings=[])
+
+    def _guess(self) -> list[Guess]:
+        evidence = {
+            name: Evidence(sample.cells, forced, self._options)
+            for name, sample, forced in zip(
+                self._table.names, self._samples, self._forced, strict=True
+            )
+        }
+        return guess_columns(evidence, self._options, self._table.parsing)
+
+    def _kept(self) -> list[int]:
+        """Every column but those with neither a name nor a value, which spreadsheets leave."""
+        titles = self._table.titles
+        return [at for at, title in enumerate(titles) if title or self._rows.filled[at]]
+
+    def _write(self, surveys: dict[int, Survey]) -> None:
+        columns = [survey.guess.column for survey in surveys.values()]
+        schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
+        with pa.ipc.new_file(str(self._destination), schema) as writer:
+            for batch in self._rows:
+                values = [survey.read(batch.cells[at], batch) for at, survey in surveys.items()]
+                writer.write_batch(pa.record_batch(values, schema=schema))
+
+    def _stored(self) -> pa.Table:
+        with pa.memory_map(str(self._destination)) as mapped:
+            return pa.ipc.open_file(mapped).read_all()
+
+    def _summarise(self, results: dict[int, tuple[Guess, Survey]]) -> TableSummary:
+        stored = self._stored()
+        profiles = [
+            profile_column(
+                guess.column,
+                stored[guess.column.name],
+                forced=self._forced[position] is not None,
+                warnings=[notice for notice in (survey.warning(), guess.warning) if notice],
+            )
+            for position, (guess, survey) in results.items()
+        ]
+        warnings = [*self._table.warnings, *self._renamed(), *self._rows.warnings()]
+        warnings += [notice for profile in profiles for notice in profile.warnings]
+        return TableSummary(
+            rows=stored.num_rows,
+            columns=profiles,
+            parsing=self._parsing(profiles),
+            warnings=_bounded(warnings),
+        )
+
+    def _renamed(self) -> Iterator[Notice]:
+        titles, names = self._table.titles, self._table.names
+        if not self._table.parsing.header:
+            return
+        if renamed := [names[at] for at in self._kept() if names[at] != titles[at]]:
+            message = f"Columns with blank or repeated names became {quote_names(renamed)}."
+            yield Notice(code="renamed_columns", message=message)
+
+    def _parsing(self, profiles: list[ColumnProfile]) -> Parsing:
+        notations = [profile.notation for profile in profiles]
+        decimal = self._options.decimal_mark or agreed(each.decimal for each in notations)
+        decided = {
+            "decimal": decimal or ".",
+            "thousands": agreed(each.thousands for each in notations),
+            "date_order": agreed(each.date_order for each in notations),
+            "empty_rows": self._rows.empty,
+            "short_rows": self._rows.short,
+        }
+        return self._table.parsing.model_copy(update=decided)
+
+
+def _forced_types(options: ReadOptions, names: list[str]) -> list[ColumnType | None]:
+    types = options.types
+    for name in types.keys() - {EVERY_COLUMN, *names}:
+        nearest = get_close_matches(name, names) or names
+        raise InvalidInputError(
+            "unknown_column",
+            f"`type` names {name!r}, which is not a column. Try {quote_names(nearest)}.",
+        )
+    return [types.get(name, types.get(EVERY_COLUMN)) for name in names]
+
+
+def _bounded(warnings: list[Notice]) -> list[Notice]:
+    if len(warnings) <= MAX_REPORTED:
+        return warnings
+    shown = warnings[: MAX_REPORTED - 1]
+    message = f"{len(warnings) - len(shown):,} more warnings are listed with their columns."
+    return [*shown, Notice(code="more_warnings", message=message)]

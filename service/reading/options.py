@@ -7,7 +7,7 @@ from typing import Literal, Self, cast, get_args
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from models.columns import ColumnProfile, ColumnType, DateOrder, DecimalMark
-from models.errors import Notice
+from models.errors import Notice, TooLargeError
 
 Format = Literal["csv", "xlsx", "xls", "ods", "parquet", "arrow", "json", "jsonl"]
 
@@ -22,6 +22,30 @@ class Limits:
     max_decoded_bytes: int = 32 * 1024**3
     max_columns: int = 20_000
     max_cell_bytes: int = 4 * 1024**2
+
+    def check_size(self, decoded_bytes: int, cap: int | None = None) -> None:
+        """Refuse past the limit, or past the lower `cap` that a format may have."""
+        limit = min(self.max_decoded_bytes, cap or self.max_decoded_bytes)
+        if decoded_bytes > limit:
+            raise TooLargeError(
+                "decoded_too_large",
+                f"The file expands past the limit of {limit:,} bytes. Send fewer rows or columns"
+                + ("." if limit == self.max_decoded_bytes else ", or send it as plain CSV."),
+            )
+
+    def check_width(self, columns: int) -> None:
+        if columns > self.max_columns:
+            raise TooLargeError(
+                "too_many_columns",
+                f"The table has {columns:,} columns, past the limit of {self.max_columns:,}.",
+            )
+
+    def check_cell(self, length: int, place: str) -> None:
+        if length > self.max_cell_bytes:
+            raise TooLargeError(
+                "cell_too_large",
+                f"{place} is longer than the limit of {self.max_cell_bytes:,} bytes for a cell.",
+            )
 
 
 class ReadOptions(BaseModel, extra="forbid", frozen=True):
@@ -62,6 +86,12 @@ class ReadOptions(BaseModel, extra="forbid", frozen=True):
     def types(self) -> dict[str, ColumnType]:
         pairs = (override.rpartition(":") for override in self.type)
         return {name.strip(): cast(ColumnType, kind) for name, _, kind in pairs}
+
+    @property
+    def decimal_mark(self) -> DecimalMark | None:
+        """The decimal mark, given outright or implied by `thousands`."""
+        implied: dict[str | None, DecimalMark] = {",": ".", ".": ","}
+        return self.decimal or implied.get(self.thousands)
 
     @field_validator("encoding")
     @classmethod
@@ -141,6 +171,8 @@ class Parsing(BaseModel, frozen=True):
     skip_rows: int = 0
     sheet: str | None = None
     sheets: list[str] | None = Field(default=None, description="Every sheet of the workbook")
+    empty_rows: int = Field(default=0, description="Rows with no value at all, left out")
+    short_rows: int = Field(default=0, description="Rows that ended early, filled with blanks")
     width: int | None = Field(default=None, description="Cells in a row of a file with no header")
 
 

@@ -1,0 +1,139 @@
+"""Fits a model's notations to new input, which may be written as in training or plainly."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from models.columns import Column, DateOrder, DecimalMark
+from service.reading.cells import raw_bytes
+from service.reading.conventions import (
+    Clues,
+    agreed,
+    ambiguous_dates,
+    ambiguous_numbers,
+    decimal_clues,
+    order_clues,
+)
+from service.reading.evidence import SHAPE
+from service.reading.inference import marker_values, renotate
+from service.reading.numbers import parse_number
+from service.reading.options import Parsing, ReadOptions
+
+
+def adapt_to_value(column: Column, value: object, text: str) -> Column:
+    """The column that reads one JSON value, which is spelt `text`."""
+    notation = column.notation
+    if notation.decimal != "," or "." not in text or "," in text or not parse_number(text, "."):
+        return column
+    if isinstance(value, str) and notation.thousands == "." and parse_number(text, ","):
+        raise ambiguous_numbers(column.name, text, "Send it as a JSON number")
+    return renotate(column, decimal=".", thousands=None)
+
+
+def adapt_columns(
+    cells: Mapping[Column, pa.ChunkedArray],
+    options: ReadOptions,
+    parsing: Parsing,
+    trained: Parsing,
+) -> list[Column]:
+    """The columns that read this file, or an error where two readings fit."""
+    numbers = {
+        column: each
+        for column, each in cells.items()
+        if column.type == "number" and pa.types.is_string(each.type)
+    }
+    commas = any(_mark(column) == "," or _has_comma(each) for column, each in numbers.items())
+    shapes = {column: list(_shapes(each)) if commas else [] for column, each in numbers.items()}
+    decimals = {column: decimal_clues(each) for column, each in shapes.items()}
+    orders = {
+        column: order_clues(each.unique().drop_null().cast(pa.string()).to_pylist())
+        for column, each in cells.items()
+        if column.type == "datetime" and not column.notation.date_order
+    }
+    adapted = []
+    for column in cells:
+        missing = (*column.notation.missing, *options.missing)
+        changes: dict[str, object] = {"missing": missing}
+        if column.type == "number":
+            extra = marker_values(options.missing, _mark(column))
+            changes["missing_numbers"] = (*column.notation.missing_numbers, *extra)
+        if column in numbers:
+            decimal = options.decimal_mark or _decimal(column, decimals, parsing, trained)
+            changes["decimal"] = decimal
+            if commas:
+                found = filter(None, (parse_number(cell, decimal) for cell in shapes[column]))
+                changes["thousands"] = next(filter(None, (each.thousands for each in found)), None)
+        if column.type == "datetime":
+            changes["date_format"] = options.date_format or column.notation.date_format
+            if not options.date_format or options.date_order:
+                changes["date_order"] = options.date_order or _order(column, orders)
+        adapted.append(renotate(column, **changes))
+    return adapted
+
+
+def _mark(column: Column) -> DecimalMark:
+    return column.notation.decimal or "."
+
+
+def _has_comma(cells: pa.ChunkedArray) -> bool:
+    return any(b"," in raw_bytes(chunk).tobytes() for chunk in cells.iterchunks())
+
+
+def _shapes(cells: pa.ChunkedArray) -> Iterator[str]:
+    """One cell for each pattern of digits, in each batch."""
+    table = bytes(SHAPE.get(byte, byte) for byte in range(256))
+    for chunk in (chunk.drop_null() for chunk in cells.iterchunks()):
+        if len(chunk):
+            validity, bounds, content = chunk.buffers()
+            buffers = [validity, bounds, pa.py_buffer(content.to_pybytes().translate(table))]
+            patterns = pa.Array.from_buffers(pa.string(), len(chunk), buffers, 0, chunk.offset)
+            _, firsts = np.unique(patterns.dictionary_encode().indices, return_index=True)
+            yield from chunk.take(firsts).to_pylist()
+
+
+def _decimal(
+    column: Column, file: Mapping[Column, Clues[DecimalMark]], parsing: Parsing, trained: Parsing
+) -> DecimalMark:
+    own, clues = _mark(column), file[column]
+    if own in clues.votes:
+        return own
+    if clues.doubtful is None:
+        return clues.shown or own
+    # Marks shown by columns that are written as in training, and by columns that are not.
+    kept = {_mark(other) for other, each in file.items() if _mark(other) in each.votes}
+    changed = {each.shown for other, each in file.items() if _mark(other) not in each.votes}
+    same_dialect = (parsing.format, parsing.delimiter) == (trained.format, trained.delimiter)
+    if changed - {own, None}:
+        if own not in kept and (own == "," or (parsing.format == "csv" and not same_dialect)):
+            return "." if own == "," else ","
+    elif own in kept and parsing.format == "csv":
+        return own
+    elif decimal := _by_dialect(column, clues.doubtful, parsing, same_dialect):
+        return decimal
+    raise ambiguous_numbers(column.name, clues.doubtful)
+
+
+def _by_dialect(column: Column, cell: str, parsing: Parsing, same: bool) -> DecimalMark | None:
+    """Read 1.234 or 1,234 where no other cell helps, as in a file of one row."""
+    own, thousands = _mark(column), column.notation.thousands
+    if "," in cell:
+        usual = parsing.delimiter != ("," if own == "," else ";")
+        return own if (same or usual) and (own == "," or thousands == ",") else None
+    if own == "." or parsing.format != "csv":
+        return "."
+    if parsing.delimiter is None or (same and parsing.delimiter == ","):
+        return None if thousands == "." else "."  # A plain twin would look just the same.
+    if same and thousands == ".":
+        return ","
+    return None if parsing.delimiter == ";" else "."
+
+
+def _order(column: Column, file: Mapping[Column, Clues[DateOrder]]) -> DateOrder | None:
+    if column.notation.date_order:
+        return column.notation.date_order
+    clues = file[column]
+    order = clues.shown or agreed(each.shown for each in file.values())
+    if clues.doubtful and not column.notation.date_format and (not order or len(clues.votes) > 1):
+        raise ambiguous_dates(column.name, clues.doubtful)
+    return order

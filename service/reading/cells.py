@@ -1,0 +1,102 @@
+"""Cells as text: tidied one at a time or a column at a time, by the same rules."""
+
+import json
+import unicodedata
+from datetime import date, time, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+EXACT_INTEGERS = 2**53
+_PADDING = " \t\r\n\v\f\x1a\x85\u2002\u2003\u2009\u200b\u3000\ufeff"
+_REPLACED = {"\0": "", "\xa0": " ", "\u202f": " "}
+_TRANSLATION = str.maketrans(_REPLACED)
+
+# Among numbers, dates and booleans only: among words, NA may be North America.
+_USUAL_MARKERS = frozenset(
+    {"na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "none", "nil"}
+    | {"missing", "(blank)", "\\n", "?", "-", "--", "---", "–", "—", ".", "..", "...", "…"}
+    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+
+
+def is_marker(text: str) -> bool:
+    """Whether this is one of the usual ways to write that a value is missing."""
+    return text.lower() in _USUAL_MARKERS
+
+
+def spell(value: object) -> str:
+    """Write a value from JSON or a workbook as a clean CSV file would."""
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool():
+            return "true" if value else "false"
+        case float() if value.is_integer() and abs(value) <= EXACT_INTEGERS:
+            return str(int(value))
+        case int() | float() | date() | time() | timedelta():
+            return str(value)
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def tidy(text: str) -> str:
+    """Remove differences that the eye cannot see."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    if not text.isprintable():
+        text = text.translate(_TRANSLATION)
+    return text.strip(_PADDING)
+
+
+def tidy_all(cells: pa.Array) -> pa.Array:
+    """`tidy` each cell, and make blanks null. Numbers from a typed format stay numbers."""
+    if pa.types.is_floating(cells.type):
+        return without(cells, np.isnan(cells.to_numpy(zero_copy_only=False)))
+    if not pa.types.is_string(cells.type):
+        return cells
+    content = raw_bytes(cells)
+    lowest, highest = content.min(initial=255), content.max(initial=0)
+    if highest > 127:
+        cells = pc.utf8_normalize(cells, "NFC")
+    if lowest == 0 or highest > 127:
+        for old, new in _REPLACED.items():
+            cells = pc.replace_substring(cells, old, new)
+    if lowest <= ord(" ") or highest > 127:
+        cells = pc.utf8_trim(cells, _PADDING)
+    bounds = offsets(cells)
+    return without(cells, bounds[1:] == bounds[:-1])
+
+
+def offsets(cells: pa.Array) -> NDArray[np.int32]:
+    """Where each cell of a string array starts, and where the last one ends."""
+    return np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
+
+
+def raw_bytes(cells: pa.Array) -> NDArray[np.uint8]:
+    """The cells' bytes, end to end. A glance at them often saves a pass over each cell."""
+    bounds = offsets(cells)
+    return np.frombuffer(cells.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
+
+
+def present(values: pa.Array) -> Mask:
+    if not values.null_count:
+        return np.ones(len(values), np.bool_)
+    return np.asarray(values.is_valid())
+
+
+def without(values: pa.Array, unwanted: Mask) -> pa.Array:
+    """Make the unwanted values null."""
+    if not unwanted.any():
+        return values
+    return pc.if_else(pa.array(unwanted), pa.scalar(None, values.type), values)
+
+
+def excerpt(text: str, length: int = 100) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"

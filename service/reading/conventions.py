@@ -1,0 +1,83 @@
+"""What cells reveal about the two conventions that can be misread: decimal mark and date order."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from models.columns import DateOrder, DecimalMark
+from models.errors import CellError, InvalidInputError
+from service.reading.dates import parse_date
+from service.reading.numbers import parse_number
+
+Convention = TypeVar("Convention", bound=str)
+
+_POINT_CURRENCIES = ("$", "US$", "£", "¥", "₹")
+
+
+@dataclass(frozen=True)
+class Clues(Generic[Convention]):
+    """How many cells fit only one convention, and a cell that fits both with different results."""
+
+    votes: Counter[Convention]
+    doubtful: str | None = None
+
+    @property
+    def shown(self) -> Convention | None:
+        return max(self.votes, key=self.votes.__getitem__, default=None)
+
+
+def decimal_clues(cells: Iterable[str]) -> Clues[DecimalMark]:
+    votes: Counter[DecimalMark] = Counter()
+    doubtful = None
+    for cell in cells:
+        if "," not in cell and "." not in cell:
+            continue
+        point, comma = parse_number(cell, "."), parse_number(cell, ",")
+        if point and (not comma or ("," in cell and point.unit in _POINT_CURRENCIES)):
+            votes["."] += 1
+        elif comma and not point:
+            votes[","] += 1
+        elif point != comma and (doubtful is None or "," in cell):
+            doubtful = cell
+    return Clues(votes, doubtful)
+
+
+def order_clues(cells: Iterable[str]) -> Clues[DateOrder]:
+    votes: Counter[DateOrder] = Counter()
+    doubtful = None
+    for cell in cells:
+        if cell[:4].isdigit():
+            continue
+        day_first, month_first = parse_date(cell, "dmy"), parse_date(cell, "mdy")
+        if day_first and month_first:
+            if day_first != month_first:
+                doubtful = doubtful or cell
+        elif day_first or month_first:
+            votes["dmy" if day_first else "mdy"] += 1
+    if doubtful and not votes and "." in doubtful[:3]:
+        votes["dmy"] = 1  # Nobody puts the month first in 01.02.2024.
+    return Clues(votes, doubtful)
+
+
+def agreed(conventions: Iterable[Convention | None]) -> Convention | None:
+    """The convention of a file's columns, if those that show one all show the same."""
+    shown = {convention for convention in conventions if convention}
+    return shown.pop() if len(shown) == 1 else None
+
+
+def ambiguous_numbers(
+    name: str, cell: str, remedy: str = "Pass decimal=. or decimal=, to choose"
+) -> InvalidInputError:
+    doubt = f"its mark may set off decimals or thousands. {remedy}"
+    return _ambiguity("ambiguous_numbers", name, cell, doubt)
+
+
+def ambiguous_dates(name: str, cell: str) -> InvalidInputError:
+    doubt = "the day or the month may come first. Pass date_order=dmy or date_order=mdy to choose"
+    return _ambiguity("ambiguous_dates", name, cell, doubt)
+
+
+def _ambiguity(code: str, name: str, cell: str, doubt: str) -> InvalidInputError:
+    detail = f"Column {name!r} holds {cell!r}, which has two readings: {doubt}."
+    return InvalidInputError(code, detail, [CellError(column=name, value=cell, message=detail)])

@@ -1,0 +1,123 @@
+"""Dates as people write them: 2024-01-13, 13/01/2024, 20240113T000000, Jan 13, 2024 6:30 PM."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from models.columns import DateOrder, Notation
+
+TIMESTAMP = pa.timestamp("us")
+
+_MONTH_NAMES = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_MONTHS = {
+    name[:length]: number for number, name in enumerate(_MONTH_NAMES, 1) for length in (3, 4, 9)
+}
+_DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
+_NAME = r"(?P<m>[a-z]{3,9})\.?"
+_YEAR = r"(?P<y>\d{4}|\d\d)"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+_TIME = (
+    r"(?:(?:t|,? +|_)(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)"
+    r"(?:[:.]?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)? ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>[01]\d):?(?P<minutes>[0-5]\d)?)?)?"
+)
+# Groups a, b and c need an order; the others say what they are.
+_FORMS = [
+    re.compile(_WEEKDAY + form + _TIME, re.IGNORECASE | re.ASCII)
+    for form in (
+        r"(?P<y>\d{4})(?P<mark>[-/.])(?P<m>\d\d?|[a-z]{3})(?P=mark)(?P<d>\d\d?)",
+        r"(?P<a>\d\d?)(?P<mark>[-/.])(?P<b>\d\d?)(?P=mark)(?P<c>\d{4})",
+        r"(?P<a>\d\d?)/(?P<b>\d\d?)/(?P<c>\d\d)",
+        # 1.2.10 is a version and 3-1-12 a score, so these need their leading zeros.
+        r"(?P<a>\d\d)(?P<mark>[-.])(?P<b>\d\d)(?P=mark)(?P<c>\d\d)",
+        r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)",
+        rf"{_DAY}\.?[-/ ]?{_NAME}(?:[-/ ]|, )?{_YEAR}",
+        rf"{_NAME}[-/ ]{_DAY}(?:[-/ ]|, ?){_YEAR}",
+        r"(?P<y>\d{4})[年년] ?(?P<m>\d\d?)[月월] ?(?P<d>\d\d?)[日일]",
+    )
+] + [
+    re.compile(r"(?P<y>(?:19|20)\d\d)-(?P<m>\d\d)", re.ASCII),
+    re.compile(rf"{_NAME}[- ](?P<y>\d{{4}})", re.IGNORECASE | re.ASCII),
+]
+_COMMON_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?", re.ASCII)
+_SHORT_YEAR = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(?!\d)")
+
+
+def parse_date(text: str, order: DateOrder | None, pattern: str | None = None) -> datetime | None:
+    """Read a date, in UTC if it has an offset. With no `order`, only one that needs none."""
+    if pattern and (moment := parse_with_format(text, pattern)):
+        return moment
+    if _COMMON_ISO.fullmatch(text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+    for form in _FORMS:
+        if match := form.fullmatch(text):
+            with suppress(ValueError, OverflowError, KeyError):
+                return _assemble(match.groupdict(""), order)
+            break
+    return None
+
+
+def parse_with_format(text: str, pattern: str) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        moment = datetime.strptime(text, pattern)
+        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    return None
+
+
+def _assemble(parts: dict[str, str], order: DateOrder | None) -> datetime:
+    if "a" in parts:
+        if order is None and int(parts["a"]) != int(parts["b"]):
+            raise ValueError("the order of day and month is unknown")
+        parts.update(zip(order or "dmy", (parts["a"], parts["b"], parts["c"]), strict=True))
+    year = int(parts["y"])
+    if len(parts["y"]) <= 2:
+        year += 1900 if year >= 69 else 2000  # As POSIX has it.
+    month = int(parts["m"]) if parts["m"].isdigit() else _MONTHS[parts["m"].lower()]
+    day = int(parts.get("d", 1))
+    if not parts.get("hour"):
+        return datetime(year, month, day)
+    hour, minute, second, hours, minutes = (
+        int(parts[name] or 0) for name in ("hour", "minute", "second", "hours", "minutes")
+    )
+    if parts["half"] and hour <= 12:
+        hour = hour % 12 + (12 if parts["half"].lower() == "pm" else 0)
+    microsecond = int(parts["fraction"][:6].ljust(6, "0"))
+    offset = timedelta(hours=hours, minutes=minutes)
+    moment = datetime(year, month, day, hour, minute, second, microsecond)
+    return moment + offset if parts["sign"] == "-" else moment - offset
+
+
+def is_date(text: str) -> bool:
+    return bool(parse_date(text, "dmy") or parse_date(text, "mdy"))
+
+
+def has_short_year(text: str) -> bool:
+    """Whether the year could be at either end, as in 13/01/24."""
+    return bool(_SHORT_YEAR.match(text))
+
+
+def read_date(text: str, notation: Notation) -> datetime:
+    """Read a cell of a date column, or raise ValueError."""
+    if moment := parse_date(text, notation.date_order, notation.date_format):
+        return moment
+    raise ValueError(text)
+
+
+def read_iso_dates(cells: pa.Array, notation: Notation) -> pa.Array:
+    """`read_date` at Arrow's speed, for a column that is all ISO 8601; otherwise nulls."""
+    if not notation.date_format:
+        for kind in (TIMESTAMP, pa.timestamp("us", "UTC")):
+            with suppress(pa.ArrowInvalid, OverflowError, ValueError):
+                # Failing on a whole column is slow, so try its top first.
+                cells[:10].cast(kind)
+                values = cells.cast(kind).cast(TIMESTAMP)
+                pc.min_max(values).as_py()  # Arrow has a year 0, and Python does not.
+                return values
+    return pa.nulls(len(cells), TIMESTAMP)

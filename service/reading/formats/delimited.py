@@ -1,0 +1,133 @@
+"""CSV and its kin, parsed by Arrow. Workbooks and JSON are rewritten as CSV and come here too."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice, tee
+from pathlib import Path
+
+import pyarrow as pa
+
+from models.errors import InvalidInputError, Notice
+from service.reading.cells import excerpt, tidy
+from service.reading.formats.decoding import wrong_encoding
+from service.reading.formats.dialect import Dialect, declared_delimiter, detect_dialect
+from service.reading.formats.layout import find_layout
+from service.reading.formats.scanning import Body, check_quotes, open_lines, scan
+from service.reading.options import Parsing
+from service.reading.table import RawTable, Request, no_rows
+
+_SAMPLE_ROWS = 60
+_SAMPLE_CHARACTERS = 256 * 1024
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def read(path: Path, request: Request) -> RawTable:
+    _, lines = _first_lines(path, request)
+    declared = declared_delimiter(lines[0])
+    dialect = detect_dialect(lines[1:] if declared else lines, request, declared)
+    found = {"delimiter": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
+    if _needs_rewriting(path, lines, dialect):
+        path, dialect = write_rows(_respaced(path, dialect), request, "surrogateescape"), Dialect()
+    table = read_rows(path, request, dialect, hinted=bool(declared))
+    table.parsing = table.parsing.model_copy(update=found)
+    return table
+
+
+def write_rows(rows: Iterable[list[str]], request: Request, errors: str = "replace") -> Path:
+    """Write rows to a scratch file in the standard dialect."""
+    path = request.scratch / "rows.csv"
+    size = 0
+    with path.open("w", encoding="utf-8", errors=errors, newline="") as file:
+        writer = csv.writer(file)
+        for row in rows:
+            size += writer.writerow(row)
+            request.limits.check_size(size)
+    return path
+
+
+def read_rows(path: Path, request: Request, dialect: Dialect, *, hinted: bool = False) -> RawTable:
+    """Open UTF-8 text of a known dialect."""
+    skipped, lines = _first_lines(path, request)
+    if hinted:
+        skipped, lines = skipped + 1, lines[1:]
+    records = list(dialect.records(lines))
+    if not any(cell.strip() for record in records for cell in record.cells):
+        raise no_rows()
+    start, has_header = find_layout([record.cells for record in records], request)
+    top = records[start]
+    width = max(len(record.cells) for record in records[start:])
+    request.limits.check_width(width)
+    named = len(top.cells) if has_header else width
+    check_quotes(dialect, lines[top.start : top.stop], skipped + top.start + 1)
+    if has_header and any(map(_UNDECODED.search, top.cells)):
+        raise wrong_encoding("utf-8")
+    body = Body(path, dialect, skipped + (top.stop if has_header else top.start), named, width)
+    titles = [tidy(" ".join(record.cells)) for record in records[:start]]
+    parsing = Parsing(
+        format="csv",
+        header=has_header,
+        skip_rows=skipped + top.start,
+        width=None if has_header else width,
+    )
+    warnings = list(_warnings([title for title in titles if title], parsing, request))
+    header = top.cells if has_header else [""] * width
+    return RawTable(header, partial(scan, body, request.limits), parsing, warnings)
+
+
+def _first_lines(path: Path, request: Request) -> tuple[int, list[str]]:
+    """The number of lines skipped on request, and a sample of the lines after them."""
+    skipped = request.options.skip_rows or 0
+    limits = request.limits
+    longest = limits.max_cell_bytes + 100 * limits.max_columns + 16 * 1024**2
+    lines: list[str] = []
+    size = filled = 0
+    with open_lines(path) as text:
+        for line in islice(iter(partial(text.readline, longest), ""), skipped, None):
+            if len(line) == longest:
+                limits.check_cell(longest, f"Line {skipped + len(lines) + 1}")
+            lines.append(line)
+            size += len(line)
+            filled += bool(line.strip(",;\t \r\n"))
+            if filled >= _SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and filled not in (1, 2)):
+                break
+    if not any(map(tidy, lines)):
+        raise no_rows() if skipped else InvalidInputError("empty_file", "The file is empty.")
+    return skipped, lines
+
+
+def _needs_rewriting(path: Path, lines: list[str], dialect: Dialect) -> bool:
+    """Arrow knows neither runs of spaces as one delimiter, nor a quote after a space."""
+    if dialect.delimiter == " ":
+        return True
+    spaced = f"{dialect.delimiter} "
+    if not dialect.quote or 2 * sum(spaced in line for line in lines) <= len(lines):
+        return False
+    with pa.memory_map(str(path)) as mapped:
+        pattern = f"{re.escape(spaced)}+{re.escape(dialect.quote)}[^{re.escape(dialect.quote)}]"
+        return bool(re.search(pattern.encode(), mapped.read_buffer()))
+
+
+def _respaced(path: Path, dialect: Dialect) -> Iterator[list[str]]:
+    with open_lines(path) as text:
+        lines = (line.strip() + "\n" for line in text) if dialect.delimiter == " " else text
+        ahead, behind = tee(lines)
+        for cells, start, stop in dialect.records(ahead):
+            check_quotes(dialect, list(islice(behind, stop - start)), start + 1)
+            yield cells
+
+
+def _warnings(titles: list[str], parsing: Parsing, request: Request) -> Iterator[Notice]:
+    if titles:
+        yield Notice(
+            code="skipped_lines",
+            message=f"The table starts at line {parsing.skip_rows + 1}. What is above it, from "
+            f"{excerpt(titles[0])!r} on, was skipped; pass skip_rows to start elsewhere.",
+        )
+    if not parsing.header and request.options.header is None:
+        yield Notice(
+            code="no_header",
+            message="The first row looks like data, so the columns are named column_1, column_2 "
+            "and so on. If it holds their names, pass header=true.",
+        )

@@ -1,0 +1,127 @@
+"""Finds the table among a file's first rows: past any titles, with or without a header."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median_low
+from typing import NamedTuple
+
+from service.reading.cells import is_marker, tidy
+from service.reading.dates import is_date
+from service.reading.numbers import is_number
+from service.reading.table import Request
+
+Row = list[str]
+
+_ROWS_COMPARED = 20
+_COLUMNS_COMPARED = 100
+_YEAR = re.compile(r"(?:1[89]|20)\d\d")
+_WHOLE = re.compile(r"[0-9]{1,9}")
+
+
+class Layout(NamedTuple):
+    """The table's first row, and whether that row is a header."""
+
+    start: int
+    header: bool
+
+
+def find_layout(raw: Sequence[Row], request: Request) -> Layout:
+    """Lay out rows of which at least one has a value."""
+    options, trained = request.options, request.trained
+    rows = [[cell.strip() for cell in row] for row in raw]
+    first = next(at for at, row in enumerate(rows) if any(row))
+    if trained and options.header is not False:
+        wanted = {name.casefold() for name in request.wanted}
+        matches = [len(wanted & {tidy(cell).casefold() for cell in row}) for row in rows]
+        if best := max(matches):
+            return Layout(matches.index(best) if options.skip_rows is None else first, True)
+    start = first if options.skip_rows is not None else _skip_titles(rows, first)
+    if trained and not trained.header and options.header is None:
+        # Rows that lack their first cells look like titles, and none may be dropped.
+        titled = trained.skip_rows or options.skip_rows is not None
+        return Layout(start if titled else next(at for at, row in enumerate(raw) if row), False)
+    header = _is_header(rows[start:]) if options.header is None else options.header
+    return Layout(start, header)
+
+
+def _skip_titles(rows: list[Row], first: int) -> int:
+    filled = [sum(map(bool, row)) for row in rows]
+    used = [at for at, count in enumerate(filled) if count]
+    body = [rows[at] for at in used[len(used) // 2 :]]
+    extent = median_low(map(_extent, body))
+    fullest = max(sum(map(bool, row[: max(map(_extent, body))])) for row in body)
+    anchor = next(at for at in used if filled[at] >= fullest)
+    if anchor == first or _names_typed_columns(rows[anchor:]):
+        return anchor
+    for at in used:
+        row, below = rows[at], rows[at + 1] if at + 1 < len(rows) else []
+        lone = filled[at] == 1 and _is_word(max(row)) and fullest > 1
+        if fullest == 2 and any(below) and len(row) >= extent and not _is_header(rows[at + 1 :]):
+            lone = False  # A header with one of its two names left blank.
+        # One name short may be a header over ragged rows, which must not pass for a title.
+        narrow = len(row) < extent - (1 if len(row) > 1 and any(below) else 0)
+        apart = not any(below) and _extent(row) <= 2 < extent and _is_word(row[0])
+        if at == anchor or not (lone or narrow or apart):
+            return at
+    return anchor
+
+
+def _extent(row: Row) -> int:
+    return next((at + 1 for at in reversed(range(len(row))) if row[at]), 0)
+
+
+def _is_typed(cell: str) -> bool:
+    return is_number(cell) or is_date(cell) or cell.lower() in ("true", "false")
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not is_marker(cell) and not _is_typed(cell)
+
+
+def _columns(rows: list[Row]) -> list[tuple[str, list[str]]]:
+    """Each cell of the first row, with the values below it."""
+    below = rows[1 : _ROWS_COMPARED + 1]
+    return [
+        (top, [row[at] for row in below if at < len(row) and row[at] and not is_marker(row[at])])
+        for at, top in enumerate(rows[0][:_COLUMNS_COMPARED])
+    ]
+
+
+def _is_typed_column(cells: list[str]) -> bool:
+    return 2 * sum(map(_is_typed, cells[:5])) > len(cells[:5])
+
+
+def _names_typed_columns(rows: list[Row]) -> bool:
+    tops = [top for top, cells in _columns(rows) if _is_typed_column(cells)]
+    return bool(tops) and all(map(_is_word, tops))
+
+
+def _is_header(rows: list[Row]) -> bool:
+    columns = _columns(rows)
+    if any(_is_word(top) and _is_typed_column(cells) for top, cells in columns):
+        return True
+    typed = [(top, cells) for top, cells in columns if top and _is_typed(top)]
+    if not typed:
+        # Among words alone, data gives itself away by coming up again in its column.
+        return 2 * sum(top in cells for top, cells in columns) <= len(columns)
+    if any(len(cells) > 1 and not any(map(_is_typed, cells)) for _, cells in typed):
+        return True
+    return _are_labels([top for top, _ in typed], [cell for _, cells in typed for cell in cells])
+
+
+def _are_labels(tops: list[str], below: list[str]) -> bool:
+    """Whether numbers or dates name their columns: years, months, wavelengths, or 0, 1, 2."""
+    if not below:
+        return False
+    if all(map(_YEAR.fullmatch, tops)):
+        return not any(map(_YEAR.fullmatch, below)) or (
+            len(tops) > 2 and tops == sorted(set(tops)) and not all(map(_YEAR.fullmatch, below))
+        )
+    if not any(map(is_number, tops)):
+        return all(map(is_number, below))
+    if not all(map(_WHOLE.fullmatch, tops)):
+        return False
+    steps = {int(right) - int(left) for left, right in pairwise(tops)}
+    series = len(steps) == 1 and min(steps) > 0 and (len(tops) > 2 or tops == ["0", "1"])
+    return series and (len(tops) > 4 or not all(map(_WHOLE.fullmatch, below)))

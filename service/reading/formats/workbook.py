@@ -1,0 +1,128 @@
+"""Excel and OpenDocument workbooks, read by calamine."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import python_calamine as calamine
+
+from models.errors import (
+    GradfitError,
+    InvalidInputError,
+    Notice,
+    UnsupportedFormatError,
+    quote_names,
+)
+from service.reading.cells import spell, tidy
+from service.reading.formats.delimited import read_rows, write_rows
+from service.reading.formats.dialect import Dialect
+from service.reading.options import Format, Limits
+from service.reading.table import RawTable, Request, damaged, no_rows
+
+# calamine holds a sheet in memory, as a full rectangle of cells.
+_MOST_BYTES = 3 * 1024**3
+_CELL_BYTES = 32
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,7})(\d{1,10})"[^>]*(?<!/)>')
+
+
+def read(path: Path, request: Request) -> RawTable:
+    try:
+        kind = _inspect_archive(path, request.limits) if _is_zip(path) else "xls"
+        # Given a path, calamine would go by its extension.
+        with path.open("rb") as file, calamine.load_workbook(file) as book:
+            names = [tidy(name) for name in book.sheet_names]
+            sheet = _choose_sheet(book, names, request)
+            request.limits.check_width(sheet.width)
+            rows = write_rows(_rows(sheet), request)
+    except calamine.PasswordError as error:
+        detail = "The workbook has a password. Save a copy without one."
+        raise InvalidInputError("encrypted_file", detail) from error
+    except (GradfitError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A panic in calamine's Rust is not an Exception.
+        raise damaged("workbook", error) from error
+    table = read_rows(rows, request, Dialect())
+    chosen = tidy(sheet.name)
+    found = {"format": kind, "sheet": chosen, "sheets": names}
+    table.parsing = table.parsing.model_copy(update=found)
+    if len(names) > 1 and request.options.sheet is None:
+        message = f"Sheet {chosen!r} was read. Pass sheet to choose among {quote_names(names)}."
+        table.warnings.append(Notice(code="several_sheets", message=message))
+    return table
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
+def _inspect_archive(path: Path, limits: Limits) -> Format:
+    """Tell the kind of workbook, and refuse one that would swell in memory."""
+    with zipfile.ZipFile(path) as archive:
+        members = archive.namelist()
+        if "content.xml" not in members and not any(name.startswith("xl/") for name in members):
+            raise UnsupportedFormatError(
+                "unsupported_format",
+                "The file is a zip archive but not a workbook. Send the table itself, or gzip it.",
+            )
+        limits.check_size(sum(member.file_size for member in archive.infolist()), _MOST_BYTES)
+        for member in archive.infolist():
+            # Reading to the end also proves the declared size.
+            with archive.open(member) as xml:
+                rows, columns = _extent(iter(partial(xml.read, 4 * 1024**2), b""))
+            limits.check_size(rows * columns * _CELL_BYTES, _MOST_BYTES)
+    return "ods" if "content.xml" in members else "xlsx"
+
+
+def _extent(blocks: Iterator[bytes]) -> tuple[int, int]:
+    """The last row and column that hold a value in a sheet of an xlsx file."""
+    rows = columns = 0
+    tail = b""
+    for block in blocks:
+        if cells := _FILLED_CELL.findall(tail + block):
+            letters, numbers = map(set, zip(*cells, strict=True))
+            rows = max(rows, *map(int, numbers))
+            columns = max(columns, *map(_column_number, letters))
+        tail = block[-200:]
+    return rows, columns
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
+def _choose_sheet(
+    book: calamine.CalamineWorkbook, names: list[str], request: Request
+) -> calamine.CalamineSheet:
+    load = partial(book.get_sheet_by_index, load_merged_cells=False)
+    if (asked := request.options.sheet) is not None:
+        numbered = {str(at + 1): at for at in range(len(names))}
+        position = names.index(tidy(asked)) if tidy(asked) in names else numbered.get(asked)
+        if position is None:
+            detail = f"There is no sheet {asked!r}. The workbook has {quote_names(names)}."
+            raise InvalidInputError("unknown_sheet", detail)
+        return load(position)
+    if request.trained and request.trained.sheet in names:
+        return load(names.index(request.trained.sheet))
+    # The first visible sheet with a table on it; failing that, with anything on it.
+    fallback = None
+    for position, about in enumerate(book.sheets_metadata):
+        if about.visible == calamine.SheetVisibleEnum.Visible:
+            sheet = load(position)
+            if sheet.height > 1 and sheet.width > 1:
+                return sheet
+            if sheet.height > (fallback.height if fallback else 0):
+                fallback = sheet
+    if fallback is None:
+        raise no_rows()
+    return fallback
+
+
+def _rows(sheet: calamine.CalamineSheet) -> Iterator[list[str]]:
+    if not sheet.height:
+        raise no_rows()
+    for values in sheet.iter_rows():
+        row = [spell(value) for value in values]
+        yield row if any(row) else []

@@ -1,0 +1,165 @@
+"""Chooses a type and a notation for each column, from its own evidence and its neighbours'."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from models.columns import Column, DateOrder, DecimalMark, Notation
+from models.errors import InvalidInputError, Notice
+from service.reading.conventions import agreed, ambiguous_dates, ambiguous_numbers
+from service.reading.dates import has_short_year, parse_date
+from service.reading.evidence import STRAY_SHARE, Evidence, Fit
+from service.reading.numbers import OTHER_MARK, parse_number
+from service.reading.options import Parsing, ReadOptions
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A way to read a column. If a `rival` way fits the whole file too, `refusal` says so."""
+
+    column: Column
+    warning: Notice | None = None
+    rival: Column | None = None
+    refusal: InvalidInputError | None = None
+
+
+def guess_columns(
+    columns: Mapping[str, Evidence], options: ReadOptions, parsing: Parsing
+) -> list[Guess]:
+    evidence = columns.values()
+    decimal = agreed(each.decimals.shown for each in evidence if each.type == "number")
+    order = agreed(each.orders.shown for each in evidence if each.type == "datetime")
+    blank = Notation(missing=tuple(options.missing))
+    guesses = []
+    for name, each in columns.items():
+        column = Column(name=name, type=each.type, notation=blank)
+        if each.type == "number":
+            guesses.append(_guess_numbers(column, each, options, parsing, decimal))
+        elif each.type == "datetime":
+            guesses.append(_guess_dates(column, each, options, order))
+        elif each.type == "boolean":
+            words = None if each.booleans == ("false", "true") else each.booleans
+            guesses.append(Guess(renotate(column, booleans=words)))
+        else:
+            guesses.append(Guess(column, None if each.forced else _mixed(name, each.numbers)))
+    return guesses
+
+
+def renotate(column: Column, **changes: object) -> Column:
+    notation = column.notation.model_copy(update=changes)
+    return Column(name=column.name, type=column.type, notation=notation)
+
+
+def marker_values(markers: Sequence[str], decimal: DecimalMark) -> tuple[float, ...]:
+    """The markers that are numbers, so that -200 also matches -200,0."""
+    numbers = (
+        parse_number(marker, decimal) or parse_number(marker, OTHER_MARK[decimal])
+        for marker in markers
+    )
+    return tuple(number.value for number in numbers if number and math.isfinite(number.value))
+
+
+def _guess_numbers(
+    column: Column,
+    evidence: Evidence,
+    options: ReadOptions,
+    parsing: Parsing,
+    elsewhere: DecimalMark | None,
+) -> Guess:
+    decimal = _choose_decimal(evidence, options.decimal_mark, parsing, elsewhere)
+    guess, fit = _notate(column, evidence, decimal)
+    if decimal is None and (doubtful := evidence.decimals.doubtful):
+        rival, _ = _notate(column, evidence, ",")
+        return Guess(guess, rival=rival, refusal=ambiguous_numbers(column.name, doubtful))
+    if not evidence.forced and not fit.holds:
+        category = Column(name=column.name, type="category", notation=column.notation)
+        return Guess(category, _mixed(column.name, evidence.numbers))
+    if guess.notation.unit == "%":
+        message = f"Column {column.name!r} holds percentages: 12% is read as 12, not 0.12."
+        return Guess(guess, Notice(code="percent_column", message=message))
+    return Guess(guess)
+
+
+def _choose_decimal(
+    evidence: Evidence, asked: DecimalMark | None, parsing: Parsing, elsewhere: DecimalMark | None
+) -> DecimalMark | None:
+    """Settle the decimal mark. None means that nothing says which it is."""
+    clues = evidence.decimals
+    if clues.doubtful is None:
+        return asked if asked in clues.votes else clues.shown or asked or elsewhere
+    if asked:
+        return asked
+    # Outside semicolon files 1.234 is an everyday number, which a stray 1,5 must not upset.
+    everyday = "." in clues.doubtful and parsing.delimiter != ";"
+    if everyday and Fit.of(evidence.shapes, lambda cell: "," in cell).share < STRAY_SHARE:
+        if "." in clues.votes or elsewhere != "," or parsing.format != "csv":
+            return "."
+        return None if clues.shown or parsing.delimiter == "," else ","
+    # Typed formats store numbers without a mark, so they say nothing of the text beside them.
+    if shown := clues.shown or (elsewhere if parsing.format == "csv" else None):
+        return shown
+    # In a comma-separated file, 950 beside "1,200" is how a spreadsheet groups thousands.
+    ungrouped = any(group.cell.isdigit() and group.cell != "0" for group in evidence.shapes)
+    return "." if ungrouped and parsing.delimiter == "," and "," in clues.doubtful else None
+
+
+def _notate(column: Column, evidence: Evidence, decimal: DecimalMark | None) -> tuple[Column, Fit]:
+    """Work out the rest of a notation from its decimal mark, and see which cells it reads."""
+    numbers = {group.cell: parse_number(group.cell, decimal or ".") for group in evidence.shapes}
+    units: dict[str, float] = defaultdict(float)
+    thousands = None
+    for group in evidence.shapes:
+        if number := numbers[group.cell]:
+            thousands = thousands or number.thousands
+            if number.unit:
+                units[number.unit] += group.rows
+    unit = max(units, key=units.__getitem__, default=None)
+    fit = Fit.of(
+        evidence.shapes, lambda cell: (number := numbers[cell]) and number.unit in (None, unit)
+    )
+    missing = marker_values(column.notation.missing, decimal or ".")
+    notated = renotate(
+        column, decimal=decimal, thousands=thousands, unit=unit, missing_numbers=missing
+    )
+    return notated, fit
+
+
+def _guess_dates(
+    column: Column, evidence: Evidence, options: ReadOptions, elsewhere: DateOrder | None
+) -> Guess:
+    clues = evidence.orders
+    cells = [group.cell for group in evidence.dates.fitting]
+    column = renotate(column, date_format=options.date_format)
+    order = options.date_order or clues.shown or elsewhere
+    if clues.doubtful and not options.date_order and (len(clues.votes) > 1 or not order):
+        refusal = ambiguous_dates(column.name, clues.doubtful)
+        rival = renotate(column, date_order="mdy")
+        return Guess(renotate(column, date_order="dmy"), rival=rival, refusal=refusal)
+    column = renotate(column, date_order=order)
+    short = next(filter(has_short_year, cells), None)
+    if short and not options.date_order and not options.date_format:
+        message = (
+            f"Column {column.name!r} has years of two digits: {short!r} is read as "
+            f"{parse_date(short, order)}. If the year comes first, pass date_order=ymd."
+        )
+        return Guess(column, Notice(code="short_years", message=message))
+    return Guess(column)
+
+
+def _mixed(name: str, numbers: Fit) -> Notice | None:
+    """Warn of a column that is mostly numbers and is not read as such."""
+    if numbers.share < 0.5 or numbers.has_few_levels:
+        return None
+    if not numbers.strays and all(group.cell.lstrip("-").isdigit() for group in numbers.fitting):
+        return None
+    odd = (
+        f"other values, such as {numbers.strays[0].cell!r}"
+        if numbers.strays
+        else "those of another notation or unit"
+    )
+    return Notice(
+        code="mixed_column",
+        message=f"Column {name!r} mixes numbers with {odd}, so its values are read as labels. "
+        f"Pass type={name}:number to read the numbers and make the rest missing.",
+    )

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from models.columns import Column, DateOrder, DecimalMark
-from service.reading.cells import raw_bytes
+from service.reading.cells import holds
 from service.reading.conventions import (
     Clues,
     agreed,
@@ -15,10 +15,11 @@ from service.reading.conventions import (
     decimal_clues,
     order_clues,
 )
-from service.reading.evidence import SHAPE
 from service.reading.inference import marker_values, renotate
-from service.reading.numbers import parse_number
+from service.reading.numbers import OTHER_MARK, parse_number
 from service.reading.options import Parsing, ReadOptions
+
+_NONZERO = bytes.maketrans(b"23456789", b"11111111")
 
 
 def adapt_to_value(column: Column, value: object, text: str) -> Column:
@@ -43,7 +44,10 @@ def adapt_columns(
         for column, each in cells.items()
         if column.type == "number" and pa.types.is_string(each.type)
     }
-    commas = any(_mark(column) == "," or _has_comma(each) for column, each in numbers.items())
+    commas = any(
+        _mark(column) == "," or any(holds(chunk, b",") for chunk in each.chunks)
+        for column, each in numbers.items()
+    )
     shapes = {column: list(_shapes(each)) if commas else [] for column, each in numbers.items()}
     decimals = {column: decimal_clues(each) for column, each in shapes.items()}
     orders = {
@@ -76,17 +80,12 @@ def _mark(column: Column) -> DecimalMark:
     return column.notation.decimal or "."
 
 
-def _has_comma(cells: pa.ChunkedArray) -> bool:
-    return any(b"," in raw_bytes(chunk).tobytes() for chunk in cells.iterchunks())
-
-
 def _shapes(cells: pa.ChunkedArray) -> Iterator[str]:
     """One cell for each pattern of digits, in each batch."""
-    table = bytes(SHAPE.get(byte, byte) for byte in range(256))
     for chunk in (chunk.drop_null() for chunk in cells.iterchunks()):
         if len(chunk):
             validity, bounds, content = chunk.buffers()
-            buffers = [validity, bounds, pa.py_buffer(content.to_pybytes().translate(table))]
+            buffers = [validity, bounds, pa.py_buffer(content.to_pybytes().translate(_NONZERO))]
             patterns = pa.Array.from_buffers(pa.string(), len(chunk), buffers, 0, chunk.offset)
             _, firsts = np.unique(patterns.dictionary_encode().indices, return_index=True)
             yield from chunk.take(firsts).to_pylist()
@@ -104,12 +103,17 @@ def _decimal(
     kept = {_mark(other) for other, each in file.items() if _mark(other) in each.votes}
     changed = {each.shown for other, each in file.items() if _mark(other) not in each.votes}
     same_dialect = (parsing.format, parsing.delimiter) == (trained.format, trained.delimiter)
+    is_text = parsing.format == "csv"
     if changed - {own, None}:
-        if own not in kept and (own == "," or (parsing.format == "csv" and not same_dialect)):
-            return "." if own == "," else ","
-    elif own in kept and parsing.format == "csv":
+        # Turning 1.234 into a thousand takes more than a comma somewhere: it takes a new dialect.
+        credible = own == "," or "," in clues.doubtful or (is_text and not same_dialect)
+        if credible and (clues.shown or own not in kept):
+            return OTHER_MARK[own]
+    elif own in kept and (is_text or own == "."):
         return own
-    elif decimal := _by_dialect(column, clues.doubtful, parsing, same_dialect):
+    elif own not in kept and (
+        decimal := _by_dialect(column, clues.doubtful, parsing, same_dialect)
+    ):
         return decimal
     raise ambiguous_numbers(column.name, clues.doubtful)
 
@@ -120,7 +124,7 @@ def _by_dialect(column: Column, cell: str, parsing: Parsing, same: bool) -> Deci
     if "," in cell:
         usual = parsing.delimiter != ("," if own == "," else ";")
         return own if (same or usual) and (own == "," or thousands == ",") else None
-    if own == "." or parsing.format != "csv":
+    if own == "." or (parsing.format != "csv" and not same):
         return "."
     if parsing.delimiter is None or (same and parsing.delimiter == ","):
         return None if thousands == "." else "."  # A plain twin would look just the same.

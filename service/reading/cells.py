@@ -85,6 +85,11 @@ def raw_bytes(cells: pa.Array) -> NDArray[np.uint8]:
     return np.frombuffer(cells.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
 
 
+def holds(cells: pa.Array, text: bytes) -> bool:
+    """Whether any cell may hold this text. False is certain."""
+    return pa.types.is_string(cells.type) and text in raw_bytes(cells).tobytes()
+
+
 def present(values: pa.Array) -> Mask:
     if not values.null_count:
         return np.ones(len(values), np.bool_)

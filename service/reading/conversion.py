@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.columns import Column, ColumnType
-from service.reading.cells import Indices, is_marker, present, raw_bytes, without
+from service.reading.cells import Indices, holds, is_marker, present, without
 from service.reading.dates import TIMESTAMP, read_date, read_iso_dates
 from service.reading.numbers import read_number, read_ordinary_numbers
 
@@ -83,7 +83,7 @@ def convert(cells: pa.Array, column: Column) -> Converted:
         case "text":
             return Converted(cells, _NO_ROWS)
         case "category":
-            if b".0" in raw_bytes(cells).tobytes():
+            if holds(cells, b".0"):
                 cells = pc.replace_substring_regex(cells, _WHOLE_WITH_POINT.pattern, r"\1")
             return Converted(_without_markers(cells, notation.missing), _NO_ROWS)
         case "number":

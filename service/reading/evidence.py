@@ -16,7 +16,8 @@ from service.reading.options import ReadOptions
 STRAY_SHARE = 0.1
 _FEW_LEVELS = 12
 _FEW_WORDS = 3
-SHAPE = str.maketrans("23456789", "11111111")
+_LEADING_ZERO = re.compile(r"0(?<![0-9.,]0)")
+_ANY_DIGIT = str.maketrans("023456789", "111111111")
 _WHOLE = re.compile(r"-?[0-9]+")
 _DIGIT = re.compile(r"[0-9]")
 
@@ -106,8 +107,8 @@ class Evidence:
     @cached_property
     def shapes(self) -> list[Group]:
         """The cells grouped by their pattern of digits, which is all that makes a number."""
-        # No tidy cell holds a NUL. Leading zeros matter, so only later ones are folded.
-        patterns = "\0".join(self._cells).translate(SHAPE).replace("10", "11").split("\0")
+        joined = _LEADING_ZERO.sub("\1", "\0".join(self._cells))  # No tidy cell holds a NUL.
+        patterns = joined.translate(_ANY_DIGIT).split("\0")
         groups: dict[str, Group] = {}
         for pattern, (cell, rows) in zip(patterns, self._cells.items(), strict=False):
             key = cell if len(cell) > 15 and is_code(cell) else pattern
@@ -127,6 +128,10 @@ class Evidence:
     @cached_property
     def decimals(self) -> Clues[DecimalMark]:
         return decimal_clues(group.cell for group in self.shapes)
+
+    @property
+    def comma_share(self) -> float:
+        return Fit.of(self.shapes, lambda cell: "," in cell).share
 
     @cached_property
     def orders(self) -> Clues[DateOrder]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,16 @@ from service.reading.conversion import ARROW_TYPES, Value, convert, convert_cell
 from service.reading.formats import open_table
 from service.reading.inference import renotate
 from service.reading.options import Limits, Parsing, ReadOptions
-from service.reading.rows import filled_rows
-from service.reading.table import Batch, RawTable, Request, fault, generated_name, no_rows
+from service.reading.rows import filled_rows, rows_above_foot
+from service.reading.table import (
+    Batch,
+    RawTable,
+    Request,
+    fault,
+    generated_name,
+    no_rows,
+    scratch_folder,
+)
 
 
 def read_columns(
@@ -25,8 +33,8 @@ def read_columns(
 ) -> pa.Table:
     """Read these columns from a file: one row for each of its rows, in their order."""
     names = [column.name for column in columns]
-    with TemporaryDirectory() as scratch:
-        table = open_table(source, Request(options, limits, Path(scratch), names, trained))
+    with scratch_folder(Path(gettempdir())) as scratch:
+        table = open_table(source, Request(options, limits, scratch, names, trained))
         batches = _select(table, _locate(names, table, trained), limits, trained)
     cells = {
         renotate(column): pa.chunked_array([batch.cells[position] for batch in batches])
@@ -59,8 +67,10 @@ def read_values(values: list[object], column: Column) -> pa.Array:
             typed.append(convert_cell(text, adapt_to_value(column, value, text)))
         except ValueError:
             errors.append(fault(column, row, f"Row {row}", text))
-            if len(errors) == MAX_REPORTED:
-                break
+        except InvalidInputError as doubt:
+            errors.append(CellError(row=row, column=column.name, value=text, message=doubt.detail))
+        if len(errors) == MAX_REPORTED:
+            break
     if errors:
         raise _invalid(errors)
     return pa.array(typed, ARROW_TYPES[column.type])
@@ -99,29 +109,27 @@ def _locate(wanted: list[str], table: RawTable, trained: Parsing) -> list[int]:
 
 def _select(table: RawTable, positions: list[int], limits: Limits, trained: Parsing) -> list[Batch]:
     batches = []
-    rows = filled_until = 0
+    rows = data_rows = 0
     for whole in table.tidy_batches(limits):
-        batch = replace(whole, cells=[whole.cells[at] for at in positions], first_row=rows)
+        whole = replace(whole, first_row=rows)
         filled = filled_rows(whole)
-        if batch.short is not None and not trained.short_rows and (batch.short & filled).any():
-            place = batch.place(int((batch.short & filled).argmax()))
+        if whole.short is not None and not trained.short_rows and (whole.short & filled).any():
             raise InvalidInputError(
                 "ragged_rows",
-                f"{place} has fewer cells than the header, so its values may be in the wrong "
-                "columns. Write a missing value as an empty cell.",
+                f"{whole.place(int((whole.short & filled).argmax()))} has fewer cells than the "
+                "header, so its values may be in the wrong columns. Leave a missing value empty.",
             )
-        if filled.any():
-            filled_until = rows + int(np.flatnonzero(filled)[-1]) + 1
-        rows += len(batch)
-        batches.append(batch)
-    # A row of bare separators is a row of missing values. Only below the data of a file like
-    # the training file is it a spreadsheet's litter, and dropping it there shifts nothing.
-    if trained.empty_rows and filled_until:
-        batches = [
-            batch.keep(batch.first_row + np.arange(len(batch)) < filled_until)
-            for batch in batches
-            if batch.first_row < filled_until
-        ]
+        if len(places := np.flatnonzero(filled)):
+            count = len(places)
+            if trained.footer_rows:
+                count = rows_above_foot(whole.keep(filled), lambda _: True)
+            data_rows = rows + int(places[count - 1]) + 1
+        rows += len(whole)
+        batches.append(replace(whole, cells=[whole.cells[at] for at in positions]))
+    # A row of bare separators is a row of missing values. Only at the foot of a file like the
+    # training file is it litter, as totals are, and dropping it there shifts nothing.
+    if data_rows and (trained.empty_rows or trained.footer_rows):
+        batches = [batch.above(data_rows) for batch in batches if batch.first_row < data_rows]
     if not batches:
         raise no_rows()
     return batches

@@ -28,7 +28,11 @@ def guess_columns(
     columns: Mapping[str, Evidence], options: ReadOptions, parsing: Parsing
 ) -> list[Guess]:
     evidence = columns.values()
-    decimal = agreed(each.decimals.shown for each in evidence if each.type == "number")
+    numbers = [each for each in evidence if each.type == "number"]
+    if parsing.format != "csv":
+        # Here a plain 2.5 was stored as a number, and says nothing of numbers stored as text.
+        numbers = [each for each in numbers if each.comma_share]
+    decimal = agreed(each.decimals.shown for each in numbers)
     order = agreed(each.orders.shown for each in evidence if each.type == "datetime")
     blank = Notation(missing=tuple(options.missing))
     guesses = []
@@ -92,12 +96,11 @@ def _choose_decimal(
         return asked
     # Outside semicolon files 1.234 is an everyday number, which a stray 1,5 must not upset.
     everyday = "." in clues.doubtful and parsing.delimiter != ";"
-    if everyday and Fit.of(evidence.shapes, lambda cell: "," in cell).share < STRAY_SHARE:
-        if "." in clues.votes or elsewhere != "," or parsing.format != "csv":
+    if everyday and evidence.comma_share < STRAY_SHARE:
+        if "." in clues.votes or not (clues.shown or elsewhere == ","):
             return "."
-        return None if clues.shown or parsing.delimiter == "," else ","
-    # Typed formats store numbers without a mark, so they say nothing of the text beside them.
-    if shown := clues.shown or (elsewhere if parsing.format == "csv" else None):
+        return None if clues.shown or parsing.delimiter in (",", None) else ","
+    if shown := clues.shown or elsewhere:
         return shown
     # In a comma-separated file, 950 beside "1,200" is how a spreadsheet groups thousands.
     ungrouped = any(group.cell.isdigit() and group.cell != "0" for group in evidence.shapes)

@@ -5,9 +5,9 @@ when a later cell overturns a guess is the file read again.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -24,17 +24,18 @@ from service.reading.options import EVERY_COLUMN, Limits, Parsing, ReadOptions, 
 from service.reading.profile import profile_column
 from service.reading.rows import DataRows
 from service.reading.survey import Sample, Survey
-from service.reading.table import RawTable, Request
+from service.reading.table import RawTable, Request, scratch_folder
 
 # A guess settles in two passes, three at worst. Whatever it then cannot read is reported.
 _MOST_PASSES = 4
+_ROWS_WORTH_THREADS = 100_000
 
 
 def ingest(source: Path, destination: Path, options: ReadOptions, limits: Limits) -> TableSummary:
     """Write the table in `source` to `destination` as an Arrow IPC file, and describe it."""
     try:
-        with TemporaryDirectory(dir=destination.parent) as scratch:
-            table = open_table(source, Request(options, limits, Path(scratch)))
+        with scratch_folder(destination.parent) as scratch:
+            table = open_table(source, Request(options, limits, scratch))
             return _Ingestion(table, destination, options, limits).run()
     except BaseException:
         destination.unlink(missing_ok=True)
@@ -54,15 +55,19 @@ class _Ingestion:
 
     def run(self) -> TableSummary:
         for sample, cells in zip(self._samples, self._rows.first().cells, strict=True):
-            sample.draw(cells, np.flatnonzero(present(cells)), "ordinary")
-        guesses = self._guess()
+            sample.draw(cells, np.flatnonzero(present(cells)), "read")
+        evidence = list(map(self._examine, range(len(self._samples))))
+        guesses = self._guess(evidence)
         for attempt in range(1, _MOST_PASSES + 1):
             kept = self._kept()
             surveys = list(map(Survey, guesses, self._samples))
             self._write({position: surveys[position] for position in kept})
-            revised = self._guess()
-            total_row = self._rows.leave_out_totals(self._stored())
-            if not total_row and kept == self._kept() and all(map(Survey.stands, surveys, revised)):
+            for position, survey in enumerate(surveys):
+                if survey.has_news:
+                    evidence[position] = self._examine(position)
+            revised = self._guess(evidence)
+            same_cells = not self._rows.leave_out_foot(self._stored()) and kept == self._kept()
+            if same_cells and all(map(Survey.stands, surveys, revised)):
                 guesses = revised
                 break
             if attempt < _MOST_PASSES:
@@ -70,18 +75,14 @@ class _Ingestion:
         for guess in guesses:
             if guess.refusal:
                 raise guess.refusal
-        return self._summarise(
-            {position: (guesses[position], surveys[position]) for position in kept}
-        )
+        return self._summarise({at: (guesses[at], surveys[at]) for at in kept})
 
-    def _guess(self) -> list[Guess]:
-        evidence = {
-            name: Evidence(sample.cells, forced, self._options)
-            for name, sample, forced in zip(
-                self._table.names, self._samples, self._forced, strict=True
-            )
-        }
-        return guess_columns(evidence, self._options, self._table.parsing)
+    def _examine(self, position: int) -> Evidence:
+        return Evidence(self._samples[position].cells, self._forced[position], self._options)
+
+    def _guess(self, evidence: list[Evidence]) -> list[Guess]:
+        columns = dict(zip(self._table.names, evidence, strict=True))
+        return guess_columns(columns, self._options, self._table.parsing)
 
     def _kept(self) -> list[int]:
         """Every column but those with neither a name nor a value, which spreadsheets leave."""
@@ -102,15 +103,19 @@ class _Ingestion:
 
     def _summarise(self, results: dict[int, tuple[Guess, Survey]]) -> TableSummary:
         stored = self._stored()
-        profiles = [
-            profile_column(
-                guess.column,
+
+        def profile(position: int) -> ColumnProfile:
+            guess, survey = results[position]
+            return profile_column(
+                survey.remember_strays(guess.column),
                 stored[guess.column.name],
                 forced=self._forced[position] is not None,
                 warnings=[notice for notice in (survey.warning(), guess.warning) if notice],
             )
-            for position, (guess, survey) in results.items()
-        ]
+
+        with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
+            large = stored.num_rows > _ROWS_WORTH_THREADS
+            profiles = list(pool.map(profile, results) if large else map(profile, results))
         warnings = [*self._table.warnings, *self._renamed(), *self._rows.warnings()]
         warnings += [notice for profile in profiles for notice in profile.warnings]
         return TableSummary(
@@ -136,6 +141,7 @@ class _Ingestion:
             "thousands": agreed(each.thousands for each in notations),
             "date_order": agreed(each.date_order for each in notations),
             "empty_rows": self._rows.empty,
+            "footer_rows": self._rows.footer,
             "short_rows": self._rows.short,
         }
         return self._table.parsing.model_copy(update=decided)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from models.columns import DecimalMark, Notation
 from service.reading.cells import EXACT_INTEGERS, Mask, offsets, raw_bytes, without
@@ -123,9 +124,9 @@ def _undecorate(cells: pa.Array, notation: Notation) -> pa.Array:
     return pc.replace_substring(cells, ",", ".") if decimal == "," else cells
 
 
-def may_be_codes(cells: pa.Array, values: pa.Array) -> Mask:
+def may_be_codes(cells: pa.Array, values: NDArray[np.float64]) -> Mask:
     """Mark, cheaply, the few cells of a number column that `is_code` has to look at."""
-    suspect: Mask = np.abs(values.to_numpy(zero_copy_only=False)) >= EXACT_INTEGERS
+    suspect: Mask = np.abs(values) >= EXACT_INTEGERS
     if pa.types.is_string(cells.type) and len(content := raw_bytes(cells)) > 1:
         bounds = offsets(cells)
         starts = (bounds[:-1] - bounds[0]).astype(np.intp)

@@ -169,9 +169,13 @@ class Parsing(BaseModel, frozen=True):
     date_order: DateOrder | None = None
     header: bool = True
     skip_rows: int = 0
+    units_row: bool = Field(
+        default=False, description="A row of units below the header was left out"
+    )
     sheet: str | None = None
     sheets: list[str] | None = Field(default=None, description="Every sheet of the workbook")
     empty_rows: int = Field(default=0, description="Rows with no value at all, left out")
+    footer_rows: int = Field(default=0, description="Totals and notes below the data, left out")
     short_rows: int = Field(default=0, description="Rows that ended early, filled with blanks")
     width: int | None = Field(default=None, description="Cells in a row of a file with no header")
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from models.columns import Column, ColumnProfile, Histogram, ValueCount
 from models.errors import Notice
 from service.reading.cells import excerpt
-from service.reading.suspicions import far_marker, is_identifier, similar_levels
+from service.reading.suspicions import far_marker, is_identifier, serial_dates, similar_levels
 
 Floats = NDArray[np.float64]
 Facts = dict[str, Any]
@@ -77,7 +77,7 @@ def _describe_numbers(name: str, values: pa.ChunkedArray) -> Facts:
         "histogram": _histogram(values, edges),
         "whole": whole,
         "identifier": key and is_identifier(name, count, counter=high - low == count - 1),
-        "warnings": [far_marker(name, sample, values)],
+        "warnings": [far_marker(name, sample, values), serial_dates(name, low, high)],
     }
 
 

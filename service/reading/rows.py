@@ -1,8 +1,8 @@
-"""The rows of an upload that are data: not the empty ones, nor a line of totals."""
+"""The rows of an upload that are data: not the empty ones, nor totals or notes at the foot."""
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain, islice
@@ -16,6 +16,8 @@ from service.reading.cells import Mask, present
 from service.reading.options import Limits
 from service.reading.table import Batch, RawTable, no_rows
 
+_MOST_NOTES = 10
+_REMARK = re.compile(r"^[`#*(©]|: |\S+ \S+ \S+ \S")
 _TOTAL = re.compile(r"(grand |sub)?totals?\b.*|sum(me|a)?:?|gesamt\w*:?|итого:?|合[计計]", re.I)
 
 
@@ -26,9 +28,9 @@ class DataRows:
         self._table = table
         self._limits = limits
         self.filled = [False] * len(table.names)
-        self.empty = self.short = 0
+        self.empty = self.short = self.footer = self._short_notes = 0
         self._first_short = ""
-        self._totals: tuple[int, str] | None = None
+        self._foot: tuple[int, str] | None = None
         self._batches = self._read()
         self._head = list(islice(self._batches, 2))
         self._small = len(self._head) < 2
@@ -45,8 +47,8 @@ class DataRows:
             self._head, self._batches = [], self._read()
         for batch in chain(head, rest if self._small else _read_ahead(rest)):
             self._last = batch
-            if self._totals:
-                batch = batch.keep(batch.first_row + np.arange(len(batch)) != self._totals[0])
+            if self._foot:
+                batch = batch.above(self._foot[0])
             if len(batch):
                 yield batch
 
@@ -64,30 +66,34 @@ class DataRows:
             if len(batch):
                 yield batch
 
-    def leave_out_totals(self, stored: pa.Table) -> bool:
-        """From now on skip the last row, if it is labelled as a total and adds up a column."""
-        if self._totals or stored.num_rows < 3:
+    def leave_out_foot(self, stored: pa.Table) -> bool:
+        """Look for notes or totals at the end, and skip them from now on. True if there are any."""
+        if self._foot:
             return False
-        labels = (cells[-1].as_py() for cells in self._last.cells[:10])
-        if not any(isinstance(label, str) and _TOTAL.fullmatch(label) for label in labels):
-            return False
-        if any(_ends_in_sum(values) for values in stored.columns if values.type == pa.float64()):
-            self._totals = stored.num_rows - 1, self._last.place(len(self._last) - 1)
-        return self._totals is not None
+        last = self._last
+        stop = rows_above_foot(last, lambda rows: _adds_up(stored[: last.first_row + rows]))
+        if stop < len(last):
+            self._foot = last.first_row + stop, last.place(stop)
+            self.footer = len(last) - stop
+            if last.short is not None:
+                self._short_notes = int(last.short[stop:].sum())
+        return self._foot is not None
 
     def warnings(self) -> Iterator[Notice]:
         if self.empty:
             message = f"Rows with no value at all were left out: {self.empty:,}."
             yield Notice(code="empty_rows", message=message)
-        if self.short:
+        if short := self.short - self._short_notes:
             message = (
                 f"{self._first_short} has fewer cells than the table has columns "
-                f"({self.short:,} in all). The cells at the end were read as missing."
+                f"({short:,} in all). The cells at the end were read as missing."
             )
             yield Notice(code="short_rows", message=message)
-        if self._totals:
-            message = f"{self._totals[1]} holds the totals of the others, and was left out."
-            yield Notice(code="totals_row", message=message)
+        if self._foot:
+            message = (
+                f"{self._foot[1]} and any rows below it hold totals or notes, and were left out."
+            )
+            yield Notice(code="footer_rows", message=message)
 
 
 def filled_rows(batch: Batch) -> Mask:
@@ -100,9 +106,32 @@ def filled_rows(batch: Batch) -> Mask:
     return filled
 
 
-def _ends_in_sum(values: pa.ChunkedArray) -> bool:
-    last, others = values[-1].as_py(), pc.sum(values[:-1]).as_py()
-    return bool(last and others and math.isclose(last, others, rel_tol=1e-3))
+def rows_above_foot(last: Batch, adds_up: Callable[[int], bool]) -> int:
+    """Count the last batch's rows without notes, nor a total that `adds_up` the rows so far."""
+    rows = len(last)
+    while rows > max(1, len(last) - _MOST_NOTES) and _is_note(last, rows - 1):
+        rows -= 1
+    return rows - (rows > 2 and _is_total(last, rows - 1) and adds_up(rows))
+
+
+def _is_note(batch: Batch, position: int) -> bool:
+    """Whether a row is a lone remark, such as a source, below a wider table."""
+    if batch.short is None or not batch.short[position] or len(batch.cells) < 3:
+        return False
+    remark, *others = (cells[position].as_py() for cells in batch.cells)
+    return not any(others) and bool(_REMARK.search(remark or ""))
+
+
+def _is_total(batch: Batch, position: int) -> bool:
+    labels = (cells[position].as_py() for cells in batch.cells[:10])
+    return any(isinstance(label, str) and _TOTAL.fullmatch(label) for label in labels)
+
+
+def _adds_up(stored: pa.Table) -> bool:
+    """Whether some column ends in the sum of its other values."""
+    numbers = (values for values in stored.columns if values.type == pa.float64())
+    ends = ((values[-1].as_py(), pc.sum(values[:-1]).as_py()) for values in numbers)
+    return any(last and rest and math.isclose(last, rest, rel_tol=1e-3) for last, rest in ends)
 
 
 def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:

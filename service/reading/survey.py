@@ -1,20 +1,27 @@
 """Reads one column by its current guess, while gathering the evidence for a better one."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from models.columns import Column
 from models.errors import CellError, Notice
-from service.reading.cells import Indices, excerpt, present
+from service.reading.cells import Indices, Mask, excerpt, holds, present
 from service.reading.conversion import EXPECTED, convert
-from service.reading.inference import Guess
-from service.reading.numbers import may_be_codes
+from service.reading.dates import is_date
+from service.reading.inference import Guess, renotate
+from service.reading.numbers import is_number, may_be_codes
 from service.reading.table import Batch
 
-_SAMPLE_SIZE = 200
+# Cells drawn from the first batch; later batches give fewer. `read` cells only have to show
+# their notation, while the others decide by their share.
+_QUOTAS = {"read": 24, "marked": 24, "codes": 24, "rival": 8, "strays": 200, "labels": 200}
 _STRAYS_SHOWN = 3
+_STRAYS_KEPT = 20
 # Steps of the golden ratio spread evenly and never fall in with a period of the data.
-_SPREAD = np.arange(_SAMPLE_SIZE) * (5**0.5 - 1) / 2 % 1
+_SPREAD = np.arange(max(_QUOTAS.values())) * (5**0.5 - 1) / 2 % 1
 
 
 class Sample:
@@ -29,12 +36,12 @@ class Sample:
         if not (count := len(positions)):
             return
         seen = self._seen[stratum] = self._seen.get(stratum, 0) + count
-        quota = -(-_SAMPLE_SIZE * count // seen)
+        quota = -(-_QUOTAS[stratum] * count // seen)
         if quota < count:
             positions = positions[(_SPREAD[:quota] * count).astype(np.intp)]
         weight *= count / len(positions)
         for cell in cells.take(positions).cast(pa.string()).to_pylist():
-            cell = cell if len(cell) <= 100 else excerpt(cell)
+            cell = excerpt(cell, 400)
             self.cells[cell] = self.cells.get(cell, 0) + weight
 
     def start_over(self) -> None:
@@ -49,6 +56,9 @@ class Survey:
     def __init__(self, guess: Guess, sample: Sample) -> None:
         self.guess = guess
         self.strays = 0
+        # Plain numbers that read as expected need no second look.
+        self.has_news = guess.column.type != "number" or guess.rival is not None
+        self._stray_cells: set[str] = set()
         self._examples: list[CellError] = []
         self._sample = sample
         sample.start_over()
@@ -56,17 +66,25 @@ class Survey:
     def read(self, cells: pa.Array, batch: Batch) -> pa.Array:
         column = self.guess.column
         values, strays = convert(cells, column)
-        ordinary = present(values)
-        if column.type == "number" and (codes := may_be_codes(cells, values) & ordinary).any():
-            self._sample.draw(cells, np.flatnonzero(codes), "codes")
-            ordinary = ordinary & ~codes
-        self._sample.draw(cells, np.flatnonzero(ordinary), "ordinary")
+        read = present(values)
+        if column.type == "number":
+            for stratum, telling in _telling_numbers(cells, values, column):
+                found = np.flatnonzero(telling & read)
+                self._sample.draw(cells, found, stratum)
+                self.has_news |= len(found) > 0
+                read = read & ~telling
+        labels = column.type in ("category", "text")
+        self._sample.draw(cells, np.flatnonzero(read), "labels" if labels else "read")
         self._sample.draw(cells, strays, "strays")
         if self.guess.rival:
             self._sample.draw(cells, convert(cells, self.guess.rival).strays, "rival", weight=0)
-        self.strays += len(strays)
-        room = _STRAYS_SHOWN - len(self._examples)
-        self._examples += batch.faults(cells, strays[:room], column)
+        if len(strays):
+            self.strays += len(strays)
+            self.has_news = True
+            room = _STRAYS_SHOWN - len(self._examples)
+            self._examples += batch.faults(cells, strays[:room], column)
+            distinct = cells.take(strays).unique()[: _STRAYS_KEPT - len(self._stray_cells)]
+            self._stray_cells.update(distinct.cast(pa.string()).to_pylist())
         return values
 
     def stands(self, revised: Guess) -> bool:
@@ -75,6 +93,18 @@ class Survey:
             return False
         old, new = self.guess.column, revised.column
         return old == new or (not self.strays and _essence(old) == _essence(new))
+
+    def remember_strays(self, column: Column) -> Column:
+        """Add the stray words to the column's markers, so that its own rows can be predicted."""
+        words = [
+            cell
+            for cell in sorted(self._stray_cells)
+            # What is a value in another notation must never come to mean missing.
+            if cell == excerpt(cell)
+            and not is_date(cell)
+            and not (is_number(cell) and any(map(str.isdigit, cell)))
+        ]
+        return renotate(column, missing=(*column.notation.missing, *words)) if words else column
 
     def warning(self) -> Notice | None:
         if not self.strays:
@@ -89,6 +119,17 @@ class Survey:
             f"missing={self._examples[0].value} to confirm this, or "
             f"type={column.name}:category to keep every cell as a label.",
         )
+
+
+def _telling_numbers(
+    cells: pa.Array, values: pa.Array, column: Column
+) -> Iterator[tuple[str, Mask]]:
+    """Cells that read as numbers and yet may overturn the guess, however rare they are."""
+    numbers = values.to_numpy(zero_copy_only=False)
+    if not (numbers[:32] % 1 > 0).any():
+        yield "codes", may_be_codes(cells, numbers)
+    if column.notation.decimal is None and holds(cells, b"."):
+        yield "marked", np.asarray(pc.match_substring(cells, ".").fill_null(False))
 
 
 def _essence(column: Column) -> tuple[object, ...]:

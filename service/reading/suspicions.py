@@ -17,6 +17,7 @@ _KEY_WORDS = {"id", "uuid", "guid", "uid", "key", "pk", "ref", "rowid", "userid"
 _COUNTER_WORDS = {"index", "idx", "instant", "row", "rownames", "rownum", "no", "nr", "number"}
 _COUNTER_WORDS |= {"serial", "seq", "record", "obs", "observation", "case"}
 _INDEX_NAME = re.compile(r"#|column_1|Unnamed: 0|\.\.\.1|__index_level_0__|\w+id")
+_DATE_NAME = re.compile(r"date|datum|day$|time$|timestamp", re.IGNORECASE)
 _ENOUGH_ROWS = 30
 
 
@@ -58,6 +59,17 @@ def far_marker(name: str, sample: NDArray[np.float64], values: pa.ChunkedArray) 
                 f"upload again with missing={spell(suspect)}.",
             )
     return None
+
+
+def serial_dates(name: str, low: float, high: float) -> Notice | None:
+    """Notice dates that a spreadsheet wrote as its count of days, here from 1968 to 2064."""
+    if not (25_000 < low <= high < 60_000 and _DATE_NAME.search(name)):
+        return None
+    return Notice(
+        code="serial_dates",
+        message=f"Column {name!r} may hold a spreadsheet's day numbers, and is read as numbers. "
+        "To read it as dates, give it a date format in the spreadsheet and save it again.",
+    )
 
 
 def similar_levels(name: str, levels: list[str]) -> Notice | None:

@@ -1,9 +1,12 @@
 """What every format gives the rest of the reader: named columns of cells, in batches."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +29,20 @@ class Request:
     scratch: Path
     wanted: Sequence[str] = ()
     trained: Parsing | None = None
+
+    def scratch_file(self, name: str) -> Path:
+        self.scratch.mkdir(mode=0o700, exist_ok=True)
+        return self.scratch / name
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A folder that is made only if a file needs it, and removed afterwards."""
+    folder = parent / f"scratch-{uuid4().hex}"
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -50,6 +67,10 @@ class Batch:
             lines=None if self.lines is None else self.lines[rows],
             short=None if self.short is None else self.short[rows],
         )
+
+    def above(self, row: int) -> "Batch":
+        """Those of the rows that come before this row of the table."""
+        return self.keep(self.first_row + np.arange(len(self)) < row)
 
     def place(self, position: int) -> str:
         line = "" if self.lines is None else f" (line {self.lines[position]})"

@@ -35,7 +35,7 @@ _NOT_TABLES = {
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar": "an archive",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|table\b)": "an HTML or XML document",
 }
-_JSON_START = re.compile(rb'\s*(```\w*\s*)?(\[\s*(\{\s*["}]|\[|\]\s*$)|\{\s*("|\}))')
+_JSON_START = re.compile(rb'\s*(```\w*\s*|//.*\n\s*)?(\[\s*(\{\s*["}]|\[|\]\s*$)|\{\s*("|\}))')
 
 
 def open_table(path: Path, request: Request) -> RawTable:

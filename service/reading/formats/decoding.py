@@ -26,7 +26,7 @@ _ANY_EXPANSION_BYTES = 512 * 1024**2
 
 def decompress(path: Path, request: Request) -> Path:
     cap = max(_ANY_EXPANSION_BYTES, _MOST_EXPANSION * path.stat().st_size)
-    plain = request.scratch / "decompressed"
+    plain = request.scratch_file("decompressed")
     try:
         with gzip.open(path) as source, plain.open("wb") as target:
             while block := source.read(_BLOCK_BYTES):
@@ -51,12 +51,12 @@ def to_utf8(path: Path, request: Request) -> tuple[Path, str, list[Notice]]:
                 "characters in it, pass its encoding, such as encoding=utf-8.",
             )
         encoding = "utf-8" if encoding == "ascii" else encoding
-        if not encoding.startswith("utf"):
+        if not encoding.startswith("utf") and not sample.isascii():
             warnings.append(_guessed(encoding, sample))
     encoding = codecs.lookup(encoding).name.removesuffix("-sig")
     if encoding == "utf-8":
         return path, encoding, warnings
-    recoded = request.scratch / "utf-8"
+    recoded = request.scratch_file("utf-8")
     try:
         with (
             path.open(encoding=encoding, newline="") as source,

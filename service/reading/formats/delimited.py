@@ -37,7 +37,7 @@ def read(path: Path, request: Request) -> RawTable:
 
 def write_rows(rows: Iterable[list[str]], request: Request, errors: str = "replace") -> Path:
     """Write rows to a scratch file in the standard dialect."""
-    path = request.scratch / "rows.csv"
+    path = request.scratch_file("rows.csv")
     size = 0
     with path.open("w", encoding="utf-8", errors=errors, newline="") as file:
         writer = csv.writer(file)
@@ -55,7 +55,7 @@ def read_rows(path: Path, request: Request, dialect: Dialect, *, hinted: bool = 
     records = list(dialect.records(lines))
     if not any(cell.strip() for record in records for cell in record.cells):
         raise no_rows()
-    start, has_header = find_layout([record.cells for record in records], request)
+    start, has_header, has_units = find_layout([record.cells for record in records], request)
     top = records[start]
     width = max(len(record.cells) for record in records[start:])
     request.limits.check_width(width)
@@ -63,12 +63,14 @@ def read_rows(path: Path, request: Request, dialect: Dialect, *, hinted: bool = 
     check_quotes(dialect, lines[top.start : top.stop], skipped + top.start + 1)
     if has_header and any(map(_UNDECODED.search, top.cells)):
         raise wrong_encoding("utf-8")
-    body = Body(path, dialect, skipped + (top.stop if has_header else top.start), named, width)
+    first_line = records[start + has_units].stop if has_header else top.start
+    body = Body(path, dialect, skipped + first_line, named, width)
     titles = [tidy(" ".join(record.cells)) for record in records[:start]]
     parsing = Parsing(
         format="csv",
         header=has_header,
         skip_rows=skipped + top.start,
+        units_row=has_units,
         width=None if has_header else width,
     )
     warnings = list(_warnings([title for title in titles if title], parsing, request))
@@ -125,6 +127,9 @@ def _warnings(titles: list[str], parsing: Parsing, request: Request) -> Iterator
             message=f"The table starts at line {parsing.skip_rows + 1}. What is above it, from "
             f"{excerpt(titles[0])!r} on, was skipped; pass skip_rows to start elsewhere.",
         )
+    if parsing.units_row:
+        message = "The row below the header holds units rather than values, and was left out."
+        yield Notice(code="units_row", message=message)
     if not parsing.header and request.options.header is None:
         yield Notice(
             code="no_header",

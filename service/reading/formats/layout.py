@@ -20,10 +20,11 @@ _WHOLE = re.compile(r"[0-9]{1,9}")
 
 
 class Layout(NamedTuple):
-    """The table's first row, and whether that row is a header."""
+    """The table's first row, whether it is a header, and whether a row of units follows it."""
 
     start: int
     header: bool
+    units: bool = False
 
 
 def find_layout(raw: Sequence[Row], request: Request) -> Layout:
@@ -35,14 +36,15 @@ def find_layout(raw: Sequence[Row], request: Request) -> Layout:
         wanted = {name.casefold() for name in request.wanted}
         matches = [len(wanted & {tidy(cell).casefold() for cell in row}) for row in rows]
         if best := max(matches):
-            return Layout(matches.index(best) if options.skip_rows is None else first, True)
+            start = matches.index(best) if options.skip_rows is None else first
+            return Layout(start, True, trained.units_row and _holds_units(rows[start + 1 :]))
     start = first if options.skip_rows is not None else _skip_titles(rows, first)
     if trained and not trained.header and options.header is None:
         # Rows that lack their first cells look like titles, and none may be dropped.
         titled = trained.skip_rows or options.skip_rows is not None
         return Layout(start if titled else next(at for at, row in enumerate(raw) if row), False)
     header = _is_header(rows[start:]) if options.header is None else options.header
-    return Layout(start, header)
+    return Layout(start, header, header and not trained and _holds_units(rows[start + 1 :]))
 
 
 def _skip_titles(rows: list[Row], first: int) -> int:
@@ -50,7 +52,8 @@ def _skip_titles(rows: list[Row], first: int) -> int:
     used = [at for at, count in enumerate(filled) if count]
     body = [rows[at] for at in used[len(used) // 2 :]]
     extent = median_low(map(_extent, body))
-    fullest = max(sum(map(bool, row[: max(map(_extent, body))])) for row in body)
+    width = max(map(len, body))
+    fullest = max(filled[at] for at in used if len(rows[at]) <= width)
     anchor = next(at for at in used if filled[at] >= fullest)
     if anchor == first or _names_typed_columns(rows[anchor:]):
         return anchor
@@ -95,6 +98,17 @@ def _is_typed_column(cells: list[str]) -> bool:
 def _names_typed_columns(rows: list[Row]) -> bool:
     tops = [top for top, cells in _columns(rows) if _is_typed_column(cells)]
     return bool(tops) and all(map(_is_word, tops))
+
+
+def _holds_units(rows: list[Row]) -> bool:
+    """Whether the first of these rows is like `kg, m, -`, above columns of numbers."""
+    if len(rows) < 3 or any(map(_is_typed, rows[0])):
+        return False
+    filled = [(top, _is_typed_column(cells)) for top, cells in _columns(rows) if top]
+    over_typed = [top for top, typed in filled if typed]
+    only_dashes = len(over_typed) == len(filled) and set(over_typed) == {"-"}
+    worded = any(map(_is_word, over_typed)) and len(over_typed) == len(filled)
+    return len(over_typed) > 1 and (only_dashes or worded or all(map(_is_word, over_typed)))
 
 
 def _is_header(rows: list[Row]) -> bool:

@@ -19,7 +19,7 @@ from service.reading.table import Batch, RawTable, Request, no_rows
 _BLOCK_CHARACTERS = 1024**2
 # A document that wraps its records has to be decoded whole.
 _MOST_DOCUMENT_CHARACTERS = 128 * 1024**2
-_GAP = re.compile(r"(?:[\s,]|```[a-z]*)*")
+_GAP = re.compile(r"(?:[\s,]|```[a-z]*|//.*\n)*")
 _DECODER = json.JSONDecoder(strict=False)
 
 

@@ -1,0 +1,138 @@
+"""Input for predictions, read with the types of training."""
+
+from datetime import datetime
+
+import pytest
+
+from models.errors import InvalidInputError
+from tests.reading.uploads import parquet, workbook
+
+GERMAN = "price;day;zip;ok\n1.234,5;13/01/2024;00742;ja\n2.000;01/02/2024;2;nein\n"
+PLAIN = "a,b,c\n1.5,2,x\n2.5,3,y\n"
+ROW = {"price": [2000], "day": [datetime(2024, 2, 1)], "zip": ["2"], "ok": [False]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "price;day;zip;ok\n2.000;01/02/2024;2;nein\n",
+        "price,day,zip,ok\n2000.0,2024-02-01,2.0,false\n",
+        "extra, OK ,zip,day,price\nx,0,2,1 Feb 2024,2e3\n",
+        '[{"price": 2000, "day": "2024-02-01", "zip": 2, "ok": false}]',
+        parquet(ROW | {"zip": [2.0]}),
+        workbook(data=[list(ROW), [values[0] for values in ROW.values()]]),
+    ],
+    ids=range(6),
+)
+def test_one_row_alone_is_read_as_in_training(upload, content):
+    assert upload(GERMAN).predict(content) == ROW
+
+
+@pytest.mark.parametrize(
+    ("training", "content", "expected"),
+    [
+        ("x;y\n1.234,5;1\n", "x;y\n1.234;1\n", 1234),
+        ("x;y\n1.234,5;1\n", "x,y\n1.234,1\n", 1.234),
+        ("x;y\n1.234,5;1,5\n", "x;y\n1.234;1.5\n", 1.234),
+        ("x;y\n1.234,5;1\n", '{"x": 1.234, "y": 1}', 1.234),
+        ("x;y\n1.234,5;1\n", "x\n1.234\n", None),
+        ("x;y\n1,5;1\n", "x\n1,234\n", 1.234),
+        ("x;y\n1,5;1\n", 'x,y\n"1,234",1\n', None),
+        ('x,y\n"1,234.5",1\n', 'x,y\n"1,234",1\n', 1234),
+        ('x,y\n"1,234.5",1\n', "x;y\n1,234;1\n", None),
+        ("x,y\n1.5,1\n", "x;y\n1,5;1\n", 1.5),
+        ("x,y\n1.5,1\n", 'x,y\n"1,234",1\n', None),
+        ("x,y\n1.5,1\n", 'x,y\n1.234,1\n"1,5",1\n', None),
+    ],
+)
+def test_conflicting_notations_are_settled_or_refused(upload, training, content, expected):
+    model = upload(training)
+    features = ["x", "y"] if "y" in content else ["x"]
+    if expected is None:
+        with pytest.raises(InvalidInputError, match="two readings"):
+            model.predict(content, features)
+    else:
+        assert model.predict(content, features)["x"] == [expected]
+
+
+def test_dates_in_a_new_order_need_evidence_or_an_override(upload):
+    model = upload("day\n2024-01-13\n")
+    assert model.predict("day\n01/02/2024\n13/02/2024\n")["day"][0] == datetime(2024, 2, 1)
+    assert model.predict("day\n01/02/2024\n", date_order="mdy")["day"] == [datetime(2024, 1, 2)]
+    with pytest.raises(InvalidInputError, match="date_order"):
+        model.predict("day\n01/02/2024\n")
+
+
+def test_only_wholly_empty_lines_are_dropped(upload):
+    values = upload(PLAIN).predict("a,b,c\n,,\n\n1,2,x\n  \nNA,,\n,,\n", ["a"])
+    assert values == {"a": [None, 1, None, None]}
+    assert upload(PLAIN).predict('[{}, {"a": 1}]', ["a"]) == {"a": [None, 1]}
+
+
+def test_a_model_of_a_headerless_file_takes_headerless_rows(upload):
+    model = upload("red,1.5,7\nblue,2.5,8\n")
+    features = ["column_2", "column_1"]
+    expected = {"column_2": [None, 3], "column_1": ["green", "red"]}
+    for text in ("green,,\nred,3,9\n", "green,\nred,3\n", "column_1,column_2\ngreen,\nred,3\n"):
+        assert model.predict(text, features) == expected
+    with pytest.raises(InvalidInputError, match="these have 4"):
+        model.predict("0,red,3,9\n", features)
+
+
+def test_absent_features_are_named(upload):
+    with pytest.raises(InvalidInputError, match="'a', 'c'") as caught:
+        upload(PLAIN).predict("b,d\n1,2\n")
+    assert caught.value.code == "missing_features"
+
+
+def test_a_short_row_is_refused(upload):
+    with pytest.raises(InvalidInputError, match="line 3"):
+        upload(PLAIN).predict("a,b,c\n1,2,x\n2,y\n")
+
+
+def test_an_unreadable_cell_is_located(upload):
+    with pytest.raises(InvalidInputError, match="line 4") as caught:
+        upload(PLAIN).predict("a,b,c\n1,2,x\n\n2,abc,y\n")
+    [error] = caught.value.errors
+    assert (caught.value.code, error.row, error.column, error.value) == (
+        *("invalid_values", 1, "b", "abc"),
+    )
+
+
+def test_what_was_missing_in_training_is_missing_again(upload):
+    text = "x\n1.5\n2.5\n-200\noops\n3.5\n"
+    model = upload(text, missing=["-200"])
+    assert model.predict(text) == model.values
+    assert model.column("x").notation.missing_numbers == (-200,)
+    assert model.predict_json("x", -200.0, "-2e2", "oops", "NA") == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("price", [2, 2.0, "2", " 2.0 ", "2,0"], 2),
+        ("price", [1.234, "1,234", "1.2340"], 1.234),
+        ("price", [None, "", " ", "n/a"], None),
+        ("zip", [2, 2.0, "2", "2.0"], "2"),
+        ("zip", ["00742"], "00742"),
+        ("ok", [True, 1, 1.0, "1", "Yes", "JA"], True),
+        ("day", ["01/02/2024", "2024-02-01", "2024-02-01T01:00+01:00"], datetime(2024, 2, 1)),
+    ],
+)
+def test_json_values(upload, name, values, expected):
+    assert upload(GERMAN).predict_json(name, *values) == [expected] * len(values)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("price", value) for value in ("abc", True, [1], "inf", 10**400, "5%", "1.234")),
+        *(("zip", {"a": 1}), ("ok", 2), ("day", "01/13/2024"), ("day", 5)),
+    ],
+    ids=range(11),
+)
+def test_unreadable_json_values_are_located(upload, name, value):
+    with pytest.raises(InvalidInputError) as caught:
+        upload(GERMAN).predict_json(name, None, value)
+    [error] = caught.value.errors
+    assert (caught.value.code, error.row, error.column) == ("invalid_values", 1, name)

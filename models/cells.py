@@ -1,0 +1,54 @@
+"""A model's inputs before encoding, from an Arrow table or from plain lists."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from models.columns import Column
+
+Floats: TypeAlias = NDArray[np.float64]
+Level: TypeAlias = str | bool | int | None
+Values: TypeAlias = "pa.Array | pa.ChunkedArray | Sequence[Level]"
+
+MICROSECONDS_A_DAY = 86_400e6
+DATE_PARTS = {
+    "month": pc.month,
+    "weekday": lambda dates: pc.day_of_week(dates, count_from_zero=False),
+    "hour": pc.hour,
+}
+
+
+class Cells(NamedTuple):
+    numbers: Floats
+    """(rows, number columns), with NaN for a missing value."""
+    others: dict[str, Values]
+    """The remaining columns by name. Dates are always Arrow arrays."""
+
+
+def cells_from_table(table: pa.Table, inputs: Sequence[Column]) -> Cells:
+    names = [column.name for column in inputs if column.type == "number"]
+    numbers = np.empty((len(names), table.num_rows))
+    for row, name in zip(numbers, names, strict=True):
+        row[:] = table[name].to_numpy()
+    others = {column.name: table[column.name] for column in inputs if column.type != "number"}
+    return Cells(numbers.T, others)
+
+
+def days_since_1970(dates: pa.Array | pa.ChunkedArray) -> Floats:
+    microseconds: Floats = dates.cast(pa.int64()).to_numpy(zero_copy_only=False)
+    return microseconds / MICROSECONDS_A_DAY
+
+
+def take_rows(table: pa.Table, rows: NDArray[np.int64]) -> pa.Table:
+    """Select ascending rows batch by batch: `Table.take` would first copy whole columns."""
+    start = int(rows[0])
+    table = table.slice(start, int(rows[-1]) + 1 - start)
+    if table.num_rows == len(rows):
+        return table
+    wanted = np.zeros(table.num_rows, dtype=np.bool_)
+    wanted[rows - start] = True
+    return table.filter(wanted)

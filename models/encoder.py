@@ -1,0 +1,161 @@
+"""The one encoder, shared by training and serving: cells in, numbers and level codes out."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from models.cells import DATE_PARTS, Cells, Floats, Level, Values, days_since_1970
+from models.columns import Column
+from models.errors import MAX_REPORTED, Notice, quote_names
+
+UNSEEN = -1
+
+
+class NumberFeature(BaseModel, frozen=True):
+    """A number column, or a date as days since 1970, imputed and then scaled."""
+
+    column: str
+    fill: float
+    centre: float
+    scale: float
+    had_gaps: bool
+
+
+class LevelFeature(BaseModel, frozen=True):
+    """A category or boolean column, or a part of a date. A blank is a level like any other."""
+
+    column: str
+    part: str | None = None
+    levels: list[Level]
+    pooled: list[Level] = []
+    """Rare levels, which share the code after the last of `levels`."""
+
+    @property
+    def size(self) -> int:
+        return len(self.levels) + bool(self.pooled)
+
+    @cached_property
+    def code_of(self) -> dict[Level, int]:
+        own = {level: code for code, level in enumerate(self.levels)}
+        return own | dict.fromkeys(self.pooled, len(self.levels))
+
+    def names(self) -> list[str]:
+        prefix = f"{self.column}.{self.part}" if self.part else self.column
+        labels = [_label(level) for level in self.levels] + ["(rare)"] * bool(self.pooled)
+        return [f"{prefix}={label}" for label in labels]
+
+    def encode(self, values: Values) -> tuple[NDArray[np.int64], list[Level]]:
+        """Return each value's code, and the values that training never saw."""
+        if self.part:
+            values = DATE_PARTS[self.part](values)
+        if isinstance(values, Sequence):
+            return self._look_up(values)
+        distinct = pc.unique(values)
+        codes, unseen = self._look_up(distinct.to_pylist())
+        return codes[pc.index_in(values, distinct).to_numpy()], unseen
+
+    def _look_up(self, values: Sequence[Level]) -> tuple[NDArray[np.int64], list[Level]]:
+        code_of = self.code_of
+        codes = [code_of.get(value, UNSEEN) for value in values]
+        unseen = [value for value in values if value not in code_of] if UNSEEN in codes else []
+        return np.array(codes, dtype=np.int64), list(dict.fromkeys(unseen))
+
+
+def _label(level: Level) -> str:
+    if level is None:
+        return "(missing)"
+    return str(level).lower() if isinstance(level, bool) else str(level)
+
+
+class Encoded(NamedTuple):
+    numbers: Floats
+    codes: NDArray[np.int64]
+    """(rows, level features): indexes among all features' levels; `Encoder.levels` is none."""
+    warnings: list[Notice]
+
+
+class Encoder(BaseModel, frozen=True):
+    inputs: list[Column]
+    numbers: list[NumberFeature]
+    """The number columns in order, then the dates."""
+    categories: list[LevelFeature]
+    flagged: list[int] = []
+    """Indexes into `numbers` that get a 0/1 column saying that the value was missing."""
+
+    @property
+    def width(self) -> int:
+        """The number of numeric features."""
+        return len(self.numbers) + len(self.flagged)
+
+    @cached_property
+    def level_ranges(self) -> list[range]:
+        ends = np.cumsum([feature.size for feature in self.categories]).tolist()
+        return [range(end - f.size, end) for f, end in zip(self.categories, ends, strict=True)]
+
+    @property
+    def levels(self) -> int:
+        return self.level_ranges[-1].stop if self.categories else 0
+
+    @cached_property
+    def fill_centre_scale(self) -> tuple[Floats, Floats, Floats]:
+        table = np.array([(f.fill, f.centre, f.scale) for f in self.numbers]).reshape(-1, 3)
+        fill, centre, scale = table.T.copy()
+        return fill, centre, scale
+
+    @cached_property
+    def _dates(self) -> list[str]:
+        return [column.name for column in self.inputs if column.type == "datetime"]
+
+    def feature_names(self) -> list[str]:
+        """A name for each weight of a linear model."""
+        levels = [name for feature in self.categories for name in feature.names()]
+        return [feature.column for feature in self.numbers] + levels
+
+    def encode(self, cells: Cells) -> Encoded:
+        warnings: list[Notice] = []
+        numbers = self._encode_numbers(cells, warnings)
+        codes = np.empty((len(numbers), len(self.categories)), dtype=np.int64)
+        for index, feature in enumerate(self.categories):
+            own, unseen = feature.encode(cells.others[feature.column])
+            codes[:, index] = own + self.level_ranges[index].start
+            if unseen:
+                codes[own == UNSEEN, index] = self.levels
+                if feature.part is None:
+                    warnings.append(_unseen_notice(feature.column, unseen))
+        return Encoded(numbers, codes, warnings[:MAX_REPORTED])
+
+    def _encode_numbers(self, cells: Cells, warnings: list[Notice]) -> Floats:
+        raw = cells.numbers
+        if self._dates:
+            raw = np.column_stack([raw, *(days_since_1970(cells.others[d]) for d in self._dates)])
+        fill, centre, scale = self.fill_centre_scale
+        missing = np.isnan(raw)
+        if missing.any():
+            raw = np.where(missing, fill, raw)
+            features = [self.numbers[index] for index in np.flatnonzero(missing.any(axis=0))]
+            if new_gaps := [feature.column for feature in features if not feature.had_gaps]:
+                warnings.append(_imputed_notice(new_gaps))
+        numbers = raw - centre
+        numbers /= scale
+        return np.column_stack([numbers, missing[:, self.flagged]]) if self.flagged else numbers
+
+
+def _unseen_notice(column: str, unseen: list[Level]) -> Notice:
+    return Notice(
+        code="unseen_level",
+        message=f"Column {column!r} has values that training never saw, which count as an "
+        f"average level: {quote_names([_label(level) for level in unseen])}.",
+    )
+
+
+def _imputed_notice(columns: list[str]) -> Notice:
+    return Notice(
+        code="imputed",
+        message="Missing values were replaced by the training mean in columns that had no gaps "
+        f"in training: {quote_names(columns)}.",
+    )

@@ -1,0 +1,160 @@
+"""Fitting one model to one set of training rows."""
+
+import copy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from models.equations import Equation
+from models.errors import Notice, TrainingError
+from models.linear.coefficients import describe
+from models.linear.optimum import centre_levels, examine, pinned_weights
+from models.linear.problem import LinearProblem, to_host
+from models.linear.tuning import choose_huber_delta, choose_l2
+from models.networks import Linear, Network, build_network
+from models.predictor import Manifest, Predictor
+from models.rows import Rows
+from models.spec import EarlyStopping
+from models.training.assembly import build_optimizer, build_validation
+from models.training.checkpoint import Monitor
+from models.training.diagnosis import Diagnosis
+from models.training.loop import DivergenceError, Progress, run_epochs
+from models.training.objectives import RowsObjective
+from models.training.optimizer import Optimizer
+from models.training.preconditioned import Preconditioned
+from models.training.stopping import BestEpoch
+
+MAX_WEIGHTS = 100_000_000
+# A run that ends this many times worse than both its start and a constant has diverged.
+DIVERGED_RATIO = 1.5
+# The penalty of the linear model that a network is compared with.
+REFERENCE_L2 = 0.01
+
+
+class Fit(NamedTuple):
+    predictor: Predictor
+    equations: list[Equation]
+    warnings: list[Notice]
+    best_epoch: int | None
+
+
+def settle(manifest: Manifest, rows: Rows) -> Manifest:
+    """Choose the settings that depend on the training rows."""
+
+    def with_model(**settings: float) -> Manifest:
+        model = manifest.spec.model.model_copy(update=settings)
+        spec = manifest.spec.model_copy(update={"model": model})
+        return Manifest(spec=spec, encoder=manifest.encoder, target=manifest.target)
+
+    if manifest.spec.model.loss == "huber" and manifest.spec.model.huber_delta is None:
+        manifest = with_model(huber_delta=choose_huber_delta(rows) * manifest.target.scale)
+    if manifest.spec.model.l2 == "auto":
+        l2 = choose_l2(_linear_problem(manifest, rows), manifest.spec.seed)
+        manifest = with_model(l2=l2 * manifest.spec.training.loss_multiple(len(rows)))
+    return manifest
+
+
+def _linear_problem(manifest: Manifest, rows: Rows) -> LinearProblem:
+    model, training = manifest.spec.model, manifest.spec.training
+    if model.type != "linear":
+        return LinearProblem(rows, manifest.loss, l2=REFERENCE_L2)
+    per_batch = training.loss_multiple(len(rows))
+    pinned = pinned_weights(manifest.spec, manifest.encoder)
+    return LinearProblem(rows, manifest.loss, model.l1 / per_batch, model.ridge / per_batch, pinned)
+
+
+@dataclass
+class Fitter:
+    manifest: Manifest
+    rows: Rows
+    validation: Rows | None
+    monitor: Monitor
+
+    def __post_init__(self) -> None:
+        self.spec, self.loss = self.manifest.spec, self.manifest.loss
+        self.problem = _linear_problem(self.manifest, self.rows)
+        self.loss_unit = self.manifest.target.scale**self.loss.degree
+        self.network = self._untrained_network()
+        stopping = self.spec.training.early_stopping
+        self.best = (
+            BestEpoch(self.network, stopping, self.loss_unit)
+            if isinstance(stopping, EarlyStopping)
+            else None
+        )
+
+    def fit(self) -> Fit:
+        network, encoder = self.network, self.manifest.encoder
+        if isinstance(network, Linear) and self.spec.training.optimizer == "auto":
+            equations, warnings = self._solve(network)
+        else:
+            warnings = self._descend()
+            equations = (
+                describe(to_host(network.theta), encoder) if isinstance(network, Linear) else []
+            )
+        if isinstance(network, Linear) and self.spec.model.fit_intercept and not self.spec.model.l1:
+            network.load(centre_levels(to_host(network.theta), encoder))
+        predictor = Predictor(self.manifest, network.requires_grad_(False))
+        return Fit(predictor, equations, warnings, self.best.epoch if self.best else None)
+
+    def _untrained_network(self) -> Network:
+        def build() -> Network:
+            return build_network(self.spec.model, self.manifest.encoder, self.loss.outputs)
+
+        with torch.device("meta"):
+            size = sum(parameter.numel() for parameter in build().parameters())
+        if size > MAX_WEIGHTS:
+            raise TrainingError(
+                "model_too_large",
+                f"The model would have {size:,} weights, and the limit is {MAX_WEIGHTS:,}. "
+                "Use narrower layers, or exclude the columns with the most levels.",
+            )
+        torch.manual_seed(self.spec.seed)
+        network = build().to(self.rows.numbers.dtype)
+        if isinstance(network, Linear) and isinstance(self.spec.model.init, float):
+            theta = torch.full_like(network.theta, self.spec.model.init)
+            theta[-1] = 0
+            network.load(theta)
+        return network.to(self.rows.device)
+
+    def _run(self, optimizer: Optimizer) -> Progress:
+        return run_epochs(
+            self.network,
+            optimizer,
+            self.spec.training.epochs or 1,
+            validate=build_validation(self.network, self.loss, self.validation, self.spec),
+            best=self.best,
+            loss_unit=self.loss_unit,
+            monitor=self.monitor,
+        )
+
+    def _solve(self, network: Linear) -> tuple[list[Equation], list[Notice]]:
+        optimizer = Preconditioned(network, self.problem)
+        try:
+            self._run(optimizer)
+        except DivergenceError as error:
+            raise self._diagnosis().diverged(error) from None
+        return examine(self.problem, optimizer.last_step, self.manifest.encoder, self.spec)
+
+    def _descend(self) -> list[Notice]:
+        diagnosis = self._diagnosis()
+        start = self._training_loss()
+        try:
+            run = self._run(build_optimizer(self.network, self.loss, self.rows, self.spec))
+            constant = self.problem.evaluate(self.problem.constant_model()).loss
+            end = self._training_loss()
+            if not end <= DIVERGED_RATIO * max(start, constant):
+                raise DivergenceError(run.epoch, end * self.loss_unit)
+        except DivergenceError as error:
+            raise diagnosis.diverged(error) from None
+        if self.spec.training.optimizer == "auto" or run.stopped_early:
+            return []
+        notice = diagnosis.stopped_short(self.network, self.problem, self.loss_unit)
+        return [notice] if notice else []
+
+    def _diagnosis(self) -> Diagnosis:
+        untrained = copy.deepcopy(self.network)
+        return Diagnosis(self.spec, self.manifest.encoder, untrained, self.loss, self.rows)
+
+    def _training_loss(self) -> float:
+        return float(RowsObjective(self.network.eval(), self.loss, self.rows).value().mean())

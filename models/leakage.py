@@ -1,0 +1,95 @@
+"""Finding features that give the target away, on a sample of the training rows."""
+
+import numpy as np
+import pyarrow as pa
+
+from models.cells import Floats, cells_from_table, take_rows
+from models.encoder import Encoder
+from models.errors import Notice, quote_names
+from models.target import Labelled
+
+SAMPLE_ROWS = 2000
+FEWEST_ROWS = 30
+MOST_TERMS = 4
+UNEXPLAINED = 1e-5
+
+
+def find_leakage(
+    table: pa.Table, labelled: Labelled, encoder: Encoder, classify: bool
+) -> list[Notice]:
+    every = max(1, len(labelled.rows) // SAMPLE_ROWS)
+    rows, target = labelled.rows[::every], labelled.values[::every]
+    if len(rows) < FEWEST_ROWS or target.min() == target.max():
+        return []
+    cells = cells_from_table(take_rows(table, rows), encoder.inputs)
+    numbers, codes, _ = encoder.encode(cells)
+    names = [feature.column for feature in encoder.numbers]
+    columns = [*zip(names, cells.numbers.T, strict=False)]
+    suspects = [name for name, values in columns if _orders(values, target, classify)]
+    columns += [(f.column, codes[:, i].astype(float)) for i, f in enumerate(encoder.categories)]
+    suspects += [name for name, values in columns if _determines(values, target)]
+    if not suspects and not classify:
+        suspects = [names[index] for index in _terms(numbers[:, : len(names)], target)]
+    suspects = list(dict.fromkeys(suspects))
+    # A table that is nothing but a formula is an exercise, unless the formula is a plain copy.
+    if len(suspects) == len(encoder.inputs) and not np.allclose(cells.numbers.sum(axis=1), target):
+        return []
+    message = (
+        f"The target follows exactly from {quote_names(suspects)}. If that is not known at "
+        'prediction time, the metrics flatter the model: list it in "exclude".'
+    )
+    return [Notice(code="leakage", message=message)] if suspects else []
+
+
+def _sorted_by(values: Floats, target: Floats) -> tuple[Floats, Floats]:
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    return values[order], target[order]
+
+
+def _determines(values: Floats, target: Floats) -> bool:
+    """Whether equal values, which are common, always have the same target."""
+    values, target = _sorted_by(values, target)
+    tied = np.diff(values) == 0
+    if tied.sum() < max(FEWEST_ROWS / 2, 0.9 * len(values)) or target.min() == target.max():
+        return False
+    return not np.diff(target)[tied].any()
+
+
+def _orders(values: Floats, target: Floats, classify: bool) -> bool:
+    """Whether sorting by the values also sorts the target, or lines its classes up."""
+    values, target = _sorted_by(values, target)
+    if len(values) < FEWEST_ROWS or target.min() == target.max():
+        return False
+    changes = np.diff(target)
+    if changes[np.diff(values) == 0].any():
+        return False
+    if classify:
+        return np.count_nonzero(changes) == len(np.unique(target)) - 1 < len(target) / 10
+    return bool((changes >= 0).all() or (changes <= 0).all())
+
+
+def _terms(numbers: Floats, target: Floats) -> list[int]:
+    """A few columns that add up to the target, by greedy least squares, or none."""
+    columns, residual = _unit_columns(numbers), _unit_columns(target[:, None])[:, 0]
+    chosen: list[int] = []
+    remaining = columns.copy()
+    for _ in range(min(2 * MOST_TERMS, columns.shape[1])):
+        sizes = np.einsum("ij,ij->j", remaining, remaining)
+        gains = (residual @ remaining) ** 2 / np.maximum(sizes, 1e-12)
+        chosen.append(int(gains.argmax()))
+        direction = remaining[:, chosen[-1]] / np.sqrt(max(sizes[chosen[-1]], 1e-12))
+        residual = residual - direction * (direction @ residual)
+        remaining -= np.outer(direction, direction @ remaining)
+        if residual @ residual < UNEXPLAINED:
+            unit_target = _unit_columns(target[:, None])[:, 0]
+            weights = np.linalg.lstsq(columns[:, chosen], unit_target)[0]
+            needed = [index for index, w in zip(chosen, weights, strict=True) if abs(w) > 1e-3]
+            return sorted(needed) if len(needed) <= MOST_TERMS else []
+    return []
+
+
+def _unit_columns(values: Floats) -> Floats:
+    centred: Floats = values - values.mean(axis=0)
+    centred /= np.maximum(np.abs(centred).max(axis=0), np.finfo(np.float64).tiny)
+    centred /= np.maximum(np.linalg.norm(centred, axis=0), 1)
+    return centred

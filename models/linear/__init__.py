@@ -1,0 +1,1 @@
+"""The mathematics of linear models: exact solvers, penalties and inference."""

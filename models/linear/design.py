@@ -1,0 +1,59 @@
+"""Products with the design matrix X = [numbers | one-hot levels | 1], which is never formed."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from models.rows import Rows
+
+
+def affine(numbers: Tensor, codes: Tensor, weight: Tensor, intercept: Tensor) -> Tensor:
+    """`weight` is (numeric features + levels, outputs)."""
+    if not codes.shape[1]:
+        return torch.addmm(intercept, numbers, weight)
+    width = numbers.shape[1]
+    # The row of zeros is the weight of "no level".
+    by_level = functional.pad(weight[width:], (0, 0, 0, 1))
+    outputs = torch.addmm(intercept, numbers, weight[:width])
+    return outputs + functional.embedding_bag(codes, by_level, mode="sum")
+
+
+def times(rows: Rows, theta: Tensor) -> Tensor:
+    """X·θ, where the last row of θ is the intercept."""
+    return affine(rows.numbers, rows.codes, theta[:-1], theta[-1])
+
+
+def transposed_times(rows: Rows, per_row: Tensor) -> Tensor:
+    """Xᵀ·v"""
+    by_number = (per_row.T @ rows.numbers).T
+    return torch.cat([by_number, _sum_by_level(rows, per_row), per_row.sum(0, keepdim=True)])
+
+
+def _sum_by_level(rows: Rows, per_row: Tensor) -> Tensor:
+    sums = per_row.new_zeros(rows.levels + 1, per_row.shape[1])
+    for codes in rows.codes.T:
+        sums.scatter_add_(0, codes[:, None].expand_as(per_row), per_row)
+    return sums[:-1]
+
+
+def add_gram(total: Tensor, rows: Rows, per_row: Tensor) -> None:
+    """Add Xᵀ·diag(v)·X to the lower triangle of `total`; the upper one is left undefined."""
+    width, size = rows.numbers.shape[1], len(total)
+    weighted = rows.numbers * per_row
+    total[:width, :width] += weighted.T @ rows.numbers
+    total[width:-1, :width] += _sum_by_level(rows, weighted)
+    total[-1] += transposed_times(rows, per_row)[:, 0]
+    # "No level" falls on the intercept's index, so those pairs must add nothing.
+    places = rows.codes + width
+    present = (rows.codes < rows.levels) * per_row
+    for index in range(rows.codes.shape[1]):
+        pairs = places[:, index:] * size + places[:, index, None]
+        amounts = present[:, index:] * (rows.codes[:, index, None] < rows.levels)
+        total.view(-1).scatter_add_(0, pairs.flatten(), amounts.flatten())
+
+
+def dense(rows: Rows) -> Tensor:
+    """X itself, for a block small enough."""
+    one_hot = rows.numbers.new_zeros(len(rows), rows.levels + 1).scatter_(1, rows.codes, 1)
+    one_hot[:, -1] = 1
+    return torch.cat([rows.numbers, one_hot], dim=1)

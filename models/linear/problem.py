@@ -1,0 +1,92 @@
+"""The convex problem of fitting a linear model.
+
+θ is (features + 1, outputs) with the intercept last. It is small, so it lives on the CPU in
+float64 whatever the device; only the passes over the rows run there.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from models.linear import design
+from models.losses import Loss
+from models.rows import Rows
+
+
+def to_host(tensor: Tensor) -> Tensor:
+    # In two moves, since MPS cannot convert to float64.
+    return tensor.cpu().double()
+
+
+def to_device(tensor: Tensor, rows: Rows) -> Tensor:
+    return tensor.to(rows.numbers.dtype).to(rows.device)
+
+
+@dataclass(frozen=True)
+class Point:
+    theta: Tensor
+    loss: float
+    objective: float
+    """The loss with both penalties."""
+    gradient: Tensor
+    """Of the loss and the L2 penalty."""
+
+
+@dataclass(frozen=True)
+class LinearProblem:
+    rows: Rows
+    loss: Loss
+    l1: float = 0.0
+    l2: float = 0.0
+    pinned: tuple[int, ...] = ()
+    """Rows of θ that stay 0."""
+
+    @property
+    def precision(self) -> float:
+        return torch.finfo(self.rows.numbers.dtype).eps
+
+    @cached_property
+    def free(self) -> Tensor:
+        mask = torch.ones(self.rows.width + 1, 1, dtype=torch.float64)
+        mask[list(self.pinned)] = 0
+        return mask
+
+    @cached_property
+    def penalised(self) -> Tensor:
+        mask = self.free.clone()
+        mask[-1] = 0
+        return mask
+
+    def constant_model(self) -> Tensor:
+        theta = torch.zeros(self.rows.width + 1, self.loss.outputs, dtype=torch.float64)
+        theta[-1] = best_constant(self.rows, self.loss)
+        return theta * self.free
+
+    def l1_penalty(self, theta: Tensor) -> float:
+        return self.l1 * float(theta[:-1].abs().sum()) if self.l1 else 0.0
+
+    def evaluate(self, theta: Tensor) -> Point:
+        """One pass over the rows."""
+        weights = to_device(theta, self.rows)
+        total, gradient = weights.new_zeros(()), torch.zeros_like(weights)
+        for block in self.rows.blocks():
+            outputs = design.times(block, weights)
+            total += block.weigh(self.loss.value(outputs, block.target)).sum()
+            slope = block.weigh(self.loss.slope(outputs, block.target))
+            gradient += design.transposed_times(block, slope)
+        loss = float(total) / len(self.rows)
+        shrinkage = self.l2 * self.penalised * theta
+        return Point(
+            theta=theta,
+            loss=loss,
+            objective=loss + float((shrinkage * theta).sum()) / 2 + self.l1_penalty(theta),
+            gradient=to_host(gradient) * self.free / len(self.rows) + shrinkage,
+        )
+
+
+def best_constant(rows: Rows, loss: Loss) -> Tensor:
+    target = to_host(rows.target)
+    weight = torch.ones_like(target) if rows.weight is None else to_host(rows.weight)
+    return loss.best_constant(target, weight)

@@ -1,0 +1,29 @@
+import torch
+from torch import Tensor, nn
+
+from models.linear.design import affine
+from models.networks.base import Network
+
+
+class Linear(Network):
+    """One linear layer over numbers and levels. It starts as `torch.nn.Linear` does."""
+
+    def __init__(self, features: int, outputs: int, fit_intercept: bool = True) -> None:
+        super().__init__()
+        start = nn.Linear(features, outputs, bias=fit_intercept)
+        self.weight = nn.Parameter(start.weight.detach().T.contiguous())
+        self.intercept = start.bias if fit_intercept else nn.Buffer(torch.zeros(outputs))
+
+    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        return affine(numbers, codes, self.weight, self.intercept)[None]
+
+    @property
+    def theta(self) -> Tensor:
+        """The weights, with the intercept as the last row."""
+        return torch.cat([self.weight.detach(), self.intercept.detach()[None]])
+
+    @torch.no_grad()
+    def load(self, theta: Tensor) -> None:
+        theta = theta.to(self.weight.dtype)
+        self.weight.copy_(theta[:-1])
+        self.intercept.copy_(theta[-1])

@@ -1,0 +1,211 @@
+"""Checking a job against its dataset's columns, and filling in every default."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from models.columns import ColumnProfile
+from models.errors import MAX_REPORTED, InvalidInputError, Notice
+from models.selection import check_sample_weight, choose_features, choose_task, find_column
+from models.spec import (
+    EarlyStopping,
+    JobSpec,
+    ModelSpec,
+    Section,
+    Task,
+    TrainingSpec,
+    ValidationSpec,
+)
+from models.splits import held_out_count
+from models.target import as_labels, weights_by_class
+
+FEWEST_ROWS_TO_VALIDATE = 50
+FEWEST_ROWS_TO_POOL = 100
+SOLVER_EPOCHS = 500
+NETWORK_STEPS = 3000
+RATE_SETTINGS = (
+    "learning_rate",
+    "schedule",
+    "batch_size",
+    "reduction",
+    "normalize_gradient",
+    "clip_gradient",
+)
+
+SectionType = TypeVar("SectionType", bound=Section)
+
+
+class Plan(NamedTuple):
+    spec: JobSpec
+    warnings: list[Notice]
+
+
+def plan_job(spec: JobSpec, profiles: Sequence[ColumnProfile], table_rows: int) -> Plan:
+    columns = {column.name: column for column in profiles}
+    target = find_column(columns, spec.target, "target")
+    rows = table_rows - target.missing
+    task = choose_task(spec, target, rows)
+    check_sample_weight(spec, columns)
+    _check_class_weight(spec, target, task)
+    features, warnings = choose_features(spec, columns)
+    if target.missing:
+        message = f"{target.missing:,} of {table_rows:,} rows have no target and were left out."
+        warnings.append(Notice(code="rows_without_target", message=message))
+
+    planner = _Planner(spec, task, rows, [columns[name] for name in features])
+    planned = planner.resolve()
+    for name in (spec.target, *features):
+        warnings += columns[name].warnings
+    return Plan(planned, (planner.warnings + warnings)[:MAX_REPORTED])
+
+
+def _check_class_weight(spec: JobSpec, target: ColumnProfile, task: Task) -> None:
+    if spec.class_weight is not None and task == "regression":
+        raise _conflict("class_weight is for classification. Use sample_weight to weight rows.")
+    if isinstance(spec.class_weight, dict) and len(target.top) == target.distinct:
+        weights_by_class(spec.class_weight, as_labels([top.value for top in target.top], target))
+
+
+def _conflict(detail: str) -> InvalidInputError:
+    return InvalidInputError("conflicting_settings", detail)
+
+
+def _fill(section: SectionType, **defaults: Any) -> SectionType:
+    unset = {name: value for name, value in defaults.items() if getattr(section, name) is None}
+    return section.model_copy(update=unset)
+
+
+class _Planner:
+    def __init__(self, spec: JobSpec, task: Task, rows: int, inputs: list[ColumnProfile]) -> None:
+        self.spec, self.task, self.rows, self.inputs = spec, task, rows, inputs
+        self.warnings: list[Notice] = []
+        self.linear = spec.model.type == "linear"
+        self.automatic = spec.training.optimizer == "auto"
+        spelt_out = (spec.model.hidden, spec.model.activation, spec.model.dropout) != (None,) * 3
+        tuned = self.automatic and not spelt_out
+        self.ensemble = not self.linear and (
+            tuned if spec.model.ensemble is None else spec.model.ensemble
+        )
+
+    def resolve(self) -> JobSpec:
+        validation = self._validation()
+        training_rows = self.rows - held_out_count(self.rows, validation.fraction)
+        if training_rows < 1:
+            raise _conflict(
+                f"validation.fraction {validation.fraction} leaves none of the {self.rows} rows "
+                "to train on. Lower it."
+            )
+        least = 2 if self.rows >= FEWEST_ROWS_TO_POOL else 1
+        return self.spec.model_copy(
+            update={
+                "task": self.task,
+                "features": [column.name for column in self.inputs],
+                "model": self._model(self.rows if validation.refit else training_rows),
+                "preprocessing": _fill(self.spec.preprocessing, min_level_rows=least),
+                "training": self._training(training_rows, validation.fraction > 0),
+                "validation": validation,
+            }
+        )
+
+    def _drop(self, section: SectionType, names: Sequence[str], reason: str) -> SectionType:
+        """Reset settings that have no effect here, and say so if the user changed them."""
+        defaults = {name: type(section).model_fields[name].default for name in names}
+        if changed := [name for name in names if getattr(section, name) != defaults[name]]:
+            message = f"Ignored {', '.join(changed)}: {reason}."
+            self.warnings.append(Notice(code="unused_setting", message=message))
+        return section.model_copy(update=defaults)
+
+    def _validation(self) -> ValidationSpec:
+        can_refit = self.ensemble or (self.linear and self.automatic)
+        validation = self.spec.validation
+        if validation is None:
+            enough = self.rows >= FEWEST_ROWS_TO_VALIDATE
+            return ValidationSpec(refit=can_refit) if enough else ValidationSpec(fraction=0)
+        if can_refit and validation.fraction > 0:
+            return validation
+        reason = 'it needs held-out rows, and the ensemble or a linear model under "auto"'
+        return self._drop(validation, ["refit"], reason)
+
+    def _model(self, served_rows: int) -> ModelSpec:
+        model = _fill(self.spec.model, loss="log" if self.task == "classification" else "squared")
+        if (model.loss == "log") != (self.task == "classification"):
+            raise _conflict(f"The {model.loss} loss is not for {self.task}. Leave model.loss out.")
+        if model.l1 and self.spec.training.optimizer == "lbfgs":
+            raise _conflict('lbfgs needs a smooth objective, and l1 is not. Use optimizer "auto".')
+        if model.loss == "quantile":
+            model = _fill(model, quantile=0.5)
+        else:
+            model = self._drop(model, ["quantile"], 'it is for loss "quantile"')
+        if model.loss != "huber":
+            model = self._drop(model, ["huber_delta"], 'it is for loss "huber"')
+        return self._linear_model(model, served_rows) if self.linear else self._network(model)
+
+    def _linear_model(self, model: ModelSpec, served_rows: int) -> ModelSpec:
+        network_settings = ["ensemble", "hidden", "activation", "dropout"]
+        model = self._drop(model, network_settings, 'model.type is "linear", not "mlp"')
+        if not self.automatic:
+            return _fill(model, init=0.0, l2=0.0)
+        # The optimum is the same from any start.
+        model = model.model_copy(update={"init": None})
+        if self.task == "classification":
+            return _fill(model, l2=1 / served_rows)
+        numeric = all(column.type == "number" for column in self.inputs)
+        return _fill(model, l2=0.0 if numeric and served_rows > len(self.inputs) else "auto")
+
+    def _network(self, model: ModelSpec) -> ModelSpec:
+        if model.l2 == "auto":
+            raise _conflict('l2 "auto" is for linear models. Give an mlp a number.')
+        if model.init == "random":
+            model = model.model_copy(update={"init": None})
+        model = self._drop(model, ["init", "fit_intercept"], "an mlp starts random and has biases")
+        return _fill(
+            model, ensemble=self.ensemble, hidden=[128, 128], activation="relu", dropout=0.0, l2=0.0
+        )
+
+    def _training(self, rows: int, validates: bool) -> TrainingSpec:
+        training = self.spec.training
+        if training.optimizer != "sgd":
+            training = self._drop(training, ["momentum"], 'it is for optimizer "sgd"')
+        if training.optimizer == "lbfgs" or (self.linear and self.automatic):
+            unused = [*RATE_SETTINGS, "early_stopping"] if self.automatic else RATE_SETTINGS
+            if training.batch_size == "full":
+                training = training.model_copy(update={"batch_size": None})
+            reason = (
+                f'optimizer "{training.optimizer}" finds its own steps; "sgd" and "adam" do not'
+            )
+            training = _fill(self._drop(training, unused, reason), epochs=SOLVER_EPOCHS)
+            return self._stopping(training, validates, wanted=not self.linear)
+        if self.automatic:
+            batch = training.batch_size or min(256, max(16, rows // 8))
+            per_epoch = 1 if batch == "full" else math.ceil(rows / batch)
+            epochs = training.epochs or max(3, math.ceil(NETWORK_STEPS / per_epoch))
+            # The rate falls to 0 over the run, so the run is seen through and its best epoch kept.
+            whole_run = EarlyStopping(patience=epochs) if validates else False
+            training = _fill(
+                training,
+                batch_size=batch,
+                epochs=epochs,
+                learning_rate=0.01,
+                schedule="linear",
+                early_stopping=whole_run,
+            )
+            return self._stopping(training, validates, wanted=False)
+        training = _fill(
+            training,
+            batch_size="full" if self.linear else 256,
+            epochs=1000,
+            learning_rate=0.01 if training.optimizer == "sgd" or self.linear else 0.001,
+            schedule="constant",
+            momentum=0.0 if training.optimizer == "sgd" else None,
+        )
+        return self._stopping(training, validates, wanted=True)
+
+    def _stopping(self, training: TrainingSpec, validates: bool, wanted: bool) -> TrainingSpec:
+        """`wanted` says whether to stop early when the user gave neither epochs nor a choice."""
+        stopping = training.early_stopping
+        if stopping is None:
+            stopping = wanted and validates and self.spec.training.epochs is None
+        if stopping and not validates:
+            raise _conflict("Early stopping needs held-out rows. Set validation.fraction above 0.")
+        resolved = EarlyStopping() if stopping is True else stopping
+        return training.model_copy(update={"early_stopping": resolved})

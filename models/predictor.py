@@ -1,0 +1,100 @@
+"""A trained model: the encoder, the network and the target's meaning, behind one call."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from models.cells import Cells, Floats
+from models.encoder import Encoder
+from models.errors import CellError, InvalidInputError, Notice
+from models.linear.problem import to_host
+from models.losses import Loss, build_loss
+from models.memory import allocate
+from models.networks import Network
+from models.rows import Rows
+from models.spec import JobSpec
+from models.target import Target
+
+
+class Manifest(BaseModel, frozen=True):
+    """Everything about a model but its weights."""
+
+    spec: JobSpec
+    encoder: Encoder
+    target: Target
+
+    @cached_property
+    def loss(self) -> Loss:
+        return build_loss(self.spec.model, len(self.target.classes or ()), self.target.scale)
+
+    @cached_property
+    def loss_in_own_units(self) -> Loss:
+        return build_loss(self.spec.model, len(self.target.classes or ()), 1.0)
+
+
+class Prediction(NamedTuple):
+    responses: Floats
+    """(rows, 1) predicted numbers, or (rows, classes) probabilities."""
+    warnings: list[Notice]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    manifest: Manifest
+    network: Network
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        return next(self.network.parameters()).dtype
+
+    @cached_property
+    def size(self) -> int:
+        """The number of weights, which is also about the work that one row takes."""
+        return sum(tensor.numel() for tensor in self.network.state_dict().values())
+
+    def predict(self, cells: Cells) -> Prediction:
+        with np.errstate(over="ignore", invalid="ignore"):
+            numbers, codes, warnings = self.manifest.encoder.encode(cells)
+            outputs = self.outputs(
+                torch.from_numpy(numbers).to(self.dtype), torch.from_numpy(codes)
+            )
+            responses = self.respond(outputs)
+        if not np.isfinite(responses).all():
+            raise _overflow(responses)
+        return Prediction(responses, warnings)
+
+    def predict_rows(self, rows: Rows) -> Floats:
+        responses = allocate((len(rows), len(self.manifest.target.classes or [0])), np.float64)
+        start = 0
+        for block in rows.blocks():
+            outputs = self.outputs(block.numbers, block.codes)
+            responses[start : start + len(block)] = self.respond(outputs)
+            start += len(block)
+        return responses
+
+    def outputs(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        """The one forward pass: (rows, outputs), averaged over an ensemble's members."""
+        with torch.no_grad():
+            outputs = self.network.forward(numbers, codes)
+        return outputs[0] if len(outputs) == 1 else outputs.mean(0)
+
+    def respond(self, outputs: Tensor) -> Floats:
+        target = self.manifest.target
+        responses: Floats = self.manifest.loss.response(to_host(outputs)).numpy()
+        if (target.scale, target.shift) == (1, 0):
+            return responses
+        return responses * target.scale + target.shift
+
+
+def _overflow(responses: Floats) -> InvalidInputError:
+    rows = np.flatnonzero(~np.isfinite(responses).all(axis=1))[:20]
+    return InvalidInputError(
+        "values_too_large",
+        "Some rows hold values so far beyond the training data that the prediction overflows.",
+        [CellError(row=row, message="The prediction is not finite.") for row in rows.tolist()],
+    )

@@ -1,0 +1,100 @@
+"""Encoded rows as tensors, and the ways to walk through them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from models.memory import LARGEST_IN_MEMORY, rows_per_block, spans
+
+GPU_BLOCK_FACTOR = 32
+SHUFFLE_RUN = 1024
+
+
+@dataclass(frozen=True)
+class Rows:
+    numbers: Tensor
+    """(rows, numeric features)"""
+    codes: Tensor
+    """(rows, level features), from 0 to `levels`, which stands for no level."""
+    target: Tensor
+    """(rows, 1): a number, or the index of a class."""
+    weight: Tensor | None
+    """(rows, 1), with a mean of 1."""
+    levels: int
+    device: torch.device
+    """Where to compute. Rows that do not fit there stay on the host and move block by block."""
+
+    def __len__(self) -> int:
+        return self.target.shape[-2]
+
+    @property
+    def width(self) -> int:
+        """The number of features, counting each level as one."""
+        return self.numbers.shape[-1] + self.levels
+
+    @property
+    def nbytes(self) -> int:
+        return self.numbers.nbytes + self.codes.nbytes + 2 * self.target.nbytes
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return replace(
+            self,
+            numbers=change(self.numbers),
+            codes=change(self.codes),
+            target=change(self.target),
+            weight=None if self.weight is None else change(self.weight),
+        )
+
+    def __getitem__(self, span: slice) -> Self:
+        return self.map(lambda tensor: tensor[span])
+
+    def take(self, indexes: Tensor) -> Self:
+        indexes = indexes.to(self.target.device)
+        return self.map(lambda tensor: tensor.index_select(0, indexes))
+
+    def sample(self, most: int) -> Self:
+        """At most `most` rows drawn from the whole table, the same ones every time."""
+        if len(self) <= most:
+            return self
+        drawn = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most]
+        return self.take(drawn.sort().values)
+
+    def on_device(self) -> Self:
+        if self.target.device == self.device:
+            return self
+        return self.map(lambda tensor: tensor.to(self.device))
+
+    def weigh(self, per_row: Tensor) -> Tensor:
+        return per_row if self.weight is None else per_row * self.weight
+
+    @property
+    def block_size(self) -> int:
+        size = rows_per_block(self.numbers.shape[-1] + self.codes.shape[-1])
+        return size if self.device.type == "cpu" else size * GPU_BLOCK_FACTOR
+
+    def blocks(self, size: int | None = None) -> Iterator[Self]:
+        """All rows in order, a bounded number at a time."""
+        size = size or self.block_size
+        if len(self) <= size:
+            return iter([self.on_device()])
+        return (self[span].on_device() for span in spans(len(self), size))
+
+    def batches(self, size: int, shuffle: bool) -> Iterator[Self]:
+        if not shuffle:
+            yield from self.blocks(size)
+            return
+        # Gathering many batches at once, then slicing, costs far less than gathering each.
+        for indexes in torch.split(self._shuffled_order(), max(1, self.block_size // size) * size):
+            yield from self.take(indexes).on_device().blocks(size)
+
+    def _shuffled_order(self) -> Tensor:
+        windows = -(-self.nbytes // LARGEST_IN_MEMORY)
+        if windows <= 1:
+            return torch.randperm(len(self))
+        # Rows on disk are read in runs from all over the table, and mixed a window at a time.
+        runs = torch.split(torch.arange(len(self)), SHUFFLE_RUN)
+        order = torch.cat([runs[index] for index in torch.randperm(len(runs)).tolist()])
+        return torch.cat([window[torch.randperm(len(window))] for window in order.chunk(windows)])

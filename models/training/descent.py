@@ -1,0 +1,95 @@
+"""Gradient descent with a learning rate: `sgd` and `adam`, on batches of any size."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from models.history import MAX_RECORDED_STEPS, Record
+from models.spec import Schedule, TrainingSpec
+from models.training.checkpoint import State
+from models.training.objectives import Objective
+from models.training.optimizer import Epoch, Optimizer, flatten, gradients, if_few
+from models.training.penalty import Penalty
+
+# The share of the learning rate that is left, by the share of the run that is done.
+SCHEDULES: dict[Schedule, Callable[[float], float]] = {
+    "constant": lambda done: 1.0,
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "exponential": lambda done: 0.01**done,
+}
+
+
+@dataclass(frozen=True)
+class Batches:
+    per_epoch: int
+    draw: Callable[[], Iterable[Objective]]
+
+
+class GradientDescent(Optimizer):
+    def __init__(
+        self, rule: torch.optim.Optimizer, batches: Batches, penalty: Penalty, spec: TrainingSpec
+    ) -> None:
+        self._rule, self._batches, self._penalty, self._spec = rule, batches, penalty, spec
+        self._parameters = [tensor for group in rule.param_groups for tensor in group["params"]]
+        self._rates = [group["lr"] for group in rule.param_groups]
+        self._schedule = SCHEDULES[spec.schedule or "constant"]
+        self._total_steps = (spec.epochs or 1) * batches.per_epoch
+        short = batches.per_epoch > 1 and self._total_steps <= MAX_RECORDED_STEPS
+        self._records_steps = short and spec.optimizer != "auto"
+
+    def run_epoch(self, number: int) -> Epoch:
+        last_step = number * self._batches.per_epoch
+        first_step = last_step - self._batches.per_epoch + 1
+        summed = self._spec.reduction == "sum"
+        losses, counts, steps = [], [], []
+        for step, batch in enumerate(self._batches.draw(), first_step):
+            for parameter in self._parameters:
+                parameter.grad = None
+            loss = batch.backward(len(batch) if summed else 1)
+            signs = self._penalty.add_gradient()
+            # Reading a value back makes a GPU wait, so most steps go unobserved.
+            observed = self._records_steps or step == last_step
+            record = self._observe(loss) if observed else None
+            rate = self._update(step)
+            self._penalty.keep_signs(signs)
+            if record:
+                weights = if_few(self._parameters)
+                steps.append(record._replace(step=step, weights=weights, learning_rate=rate))
+            losses.append(loss)
+            counts.append(1 if summed else len(batch))
+        pairs = zip(torch.stack(losses).tolist(), counts, strict=True)
+        mean = sum(loss * count for loss, count in pairs) / sum(counts)
+        record = steps[-1]._replace(train_loss=mean, step=None)
+        return Epoch(record, steps if self._records_steps else ())
+
+    def _observe(self, loss: Tensor) -> Record:
+        gradient = flatten(gradients(self._parameters))
+        return Record(float(loss), float(gradient.norm()), if_few([gradient]))
+
+    def _update(self, step: int) -> float:
+        if self._spec.normalize_gradient:
+            norm = torch.nn.utils.get_total_norm(gradients(self._parameters))
+            for gradient in gradients(self._parameters):
+                gradient /= norm.clamp(min=torch.finfo(norm.dtype).tiny)
+        if self._spec.clip_gradient:
+            torch.nn.utils.clip_grad_norm_(self._parameters, self._spec.clip_gradient)
+        share = self._schedule((step - 1) / self._total_steps)
+        for group, rate in zip(self._rule.param_groups, self._rates, strict=True):
+            group["lr"] = rate * share
+        self._rule.step()
+        return float(self._rates[0] * share)
+
+    def state_dict(self) -> State:
+        by_parameter = self._rule.state_dict()["state"]
+        return {f"{i}.{name}": t for i, state in by_parameter.items() for name, t in state.items()}
+
+    def load_state_dict(self, state: State) -> None:
+        by_parameter: dict[int, State] = {}
+        for key, tensor in state.items():
+            index, name = key.split(".")
+            by_parameter.setdefault(int(index), {})[name] = tensor
+        self._rule.load_state_dict(self._rule.state_dict() | {"state": by_parameter})

@@ -1,0 +1,21 @@
+"""Runs on the connection that `service.schema.migrate` passes, or for the `alembic` command on
+the database of the `GRADFIT_*` settings."""
+
+from contextlib import nullcontext
+
+from alembic import context
+
+from service.database import Database
+from service.settings import Settings
+from service.tables import metadata
+
+given = context.config.attributes.get("connection")
+with nullcontext(given) if given else Database(Settings()).engine.begin() as connection:
+    context.configure(
+        connection=connection,
+        target_metadata=metadata,
+        # On SQLite, DBOS keeps its own tables beside ours.
+        include_name=lambda name, kind, _: kind != "table" or name in metadata.tables,
+        render_as_batch=True,
+    )
+    context.run_migrations()

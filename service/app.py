@@ -1,0 +1,72 @@
+"""The FastAPI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+import torch
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CollectorRegistry, ProcessCollector
+from starlette.exceptions import HTTPException
+
+from service import health
+from service.context import open_context
+from service.database import Database
+from service.datasets import routes as datasets
+from service.http import openapi
+from service.http.access import Access
+from service.http.gateway import Gateway
+from service.http.problems import problem_response
+from service.jobs import routes as jobs
+from service.predictions import routes as predictions
+from service.predictions.schemas import PredictRequest
+from service.registry import routes as registry
+from service.settings import Settings
+from service.workers import routes as workers
+
+DESCRIPTION = """
+Upload a table, train a model on it, and ask for predictions.
+
+To try it, run the examples of **POST /datasets** (as `text/csv`), **POST /jobs** and
+**POST /predict**, in that order.
+"""
+TAGS = ("datasets", "jobs", "predictions", "models", "service")
+
+
+def create_app(settings: Settings, database: Database, access: Access) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with open_context(settings, database) as app.state.context:
+            yield
+
+    # Requests are the unit of parallel work here; the other cores belong to training.
+    torch.set_num_threads(1)
+    app = FastAPIOffline(
+        title="gradfit",
+        version=version("gradfit"),
+        description=DESCRIPTION,
+        lifespan=lifespan,
+        redoc_url=None,
+        openapi_tags=[{"name": tag} for tag in TAGS],
+        separate_input_output_schemas=False,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
+    for feature in (predictions, datasets, jobs, registry, workers, health):
+        app.include_router(feature.router)
+    app.add_route("/", lambda _: RedirectResponse("docs"), include_in_schema=False)
+    openapi.complete(app.openapi(), bodies=[PredictRequest])
+
+    app.state.metrics = CollectorRegistry()
+    app.state.metrics.register(health.QueueCollector(database))
+    ProcessCollector(registry=app.state.metrics)
+    app.add_middleware(Gateway, access=access, registry=app.state.metrics)
+    for handled_by_fastapi in (HTTPException, RequestValidationError):
+        app.add_exception_handler(handled_by_fastapi, _as_problem)
+    return app
+
+
+async def _as_problem(_request: Request, error: Exception) -> Response:
+    return problem_response(error)

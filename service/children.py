@@ -1,0 +1,152 @@
+"""Warm child processes, for work that may crash, hog the interpreter or have to be killed."""
+
+import os
+import pkgutil
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, TypeVar
+
+from models.errors import GradfitError
+from service.errors import as_storage_full
+
+Result = TypeVar("Result")
+
+CHILD_ENVIRONMENT = {
+    # NumPy's threads would spin on the cores that torch and Arrow are using.
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+class ChildDiedError(Exception):
+    """The message says how."""
+
+
+def start_process(*arguments: str, keep: tuple[int, ...] = ()) -> subprocess.Popen[bytes]:
+    """Run a module that calls `on_parent_exit`."""
+    return subprocess.Popen(
+        # -P, since a user's own models.py in the working folder would shadow ours.
+        [sys.executable, "-P", "-m", *arguments],
+        stdin=subprocess.PIPE,
+        pass_fds=keep,
+        env=CHILD_ENVIRONMENT | os.environ,
+        # Ctrl-C reaches only the parent, which stops its children in good order.
+        process_group=0,
+    )
+
+
+def on_parent_exit(action: Callable[[], object]) -> None:
+    def wait() -> None:
+        os.read(0, 1)  # returns once the parent's end of the pipe is closed, however it died
+        action()
+
+    threading.Thread(target=wait, name="parent", daemon=True).start()
+
+
+class Child:
+    """Runs one module-level function at a time, and `warm_up` whenever it starts.
+
+    A function may be named as `module:function`, to spare this process the import.
+    """
+
+    def __init__(self, warm_up: str) -> None:
+        self._warm_up = warm_up
+        self._start()
+
+    def _start(self) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            descriptor = theirs.fileno()
+            self._process = start_process(
+                __name__, str(descriptor), self._warm_up, keep=(descriptor,)
+            )
+
+    def submit(self, function: Callable[..., object] | str, *arguments: object) -> None:
+        if self._process.poll() is not None:
+            self.restart()
+        with self._restarting_if_dead():
+            self._pipe.send((function, arguments))
+
+    def is_done(self, wait: float) -> bool:
+        return self._pipe.poll(wait)
+
+    def result(self) -> Any:
+        with self._restarting_if_dead():
+            result, error = self._pipe.recv()
+        if error:
+            raise error
+        return result
+
+    def call(self, function: Callable[..., object] | str, *arguments: object) -> Any:
+        self.submit(function, *arguments)
+        return self.result()
+
+    @contextmanager
+    def _restarting_if_dead(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError):
+            code = self._process.wait()
+            self.restart()
+            cause = f"signal {signal.Signals(-code).name}" if code < 0 else f"exit status {code}"
+            raise ChildDiedError(cause) from None
+
+    def restart(self) -> None:
+        self.close()
+        self._start()
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+        self._pipe.close()
+
+
+class ChildPool:
+    """Up to `size` children, started as they are needed."""
+
+    def __init__(self, warm_up: str, size: int) -> None:
+        self._warm_up = warm_up
+        self._children = [Child(warm_up)]
+        self._idle = queue.LifoQueue[Child | None]()
+        for child in [None] * (size - 1) + self._children:
+            self._idle.put(child)
+
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        child = self._idle.get()
+        try:
+            if child is None:
+                self._children.append(child := Child(self._warm_up))
+            result: Result = child.call(function, *arguments)
+            return result
+        finally:
+            self._idle.put(child)
+
+    def close(self) -> None:
+        for child in self._children:
+            child.close()
+
+
+def _serve(pipe: Connection) -> None:
+    while True:
+        function, arguments = pipe.recv()
+        try:
+            function = pkgutil.resolve_name(function) if isinstance(function, str) else function
+            pipe.send((function(*arguments), None))
+        except GradfitError as error:
+            pipe.send((None, error))
+        except Exception as error:
+            pipe.send((None, as_storage_full(error) or RuntimeError(traceback.format_exc())))
+        del arguments
+
+
+if __name__ == "__main__":
+    on_parent_exit(lambda: os._exit(0))
+    pkgutil.resolve_name(sys.argv[2])()
+    with suppress(EOFError, BrokenPipeError):
+        _serve(Connection(int(sys.argv[1])))

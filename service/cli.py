@@ -1,0 +1,72 @@
+"""The `gradfit` command. Heavy modules are imported by the commands that need them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from service.settings import Settings
+
+app = typer.Typer(
+    help="Turn a table into a served model. Every setting is also a GRADFIT_* variable.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Its tracebacks can print local variables, which may hold secrets.
+    pretty_exceptions_enable=False,
+)
+
+DataDir = Annotated[
+    Path | None, typer.Option(help="Where the data is kept.", show_default="./gradfit-data")
+]
+
+
+@app.command()
+def serve(
+    host: Annotated[
+        str | None, typer.Option(help="Any but loopback needs a key.", show_default="127.0.0.1")
+    ] = None,
+    port: Annotated[int | None, typer.Option(help="0 picks one.", show_default="8000")] = None,
+    data_dir: DataDir = None,
+    worker: Annotated[bool, typer.Option(help="Run a worker too.")] = True,
+) -> None:
+    """Start the API and a worker."""
+    with _running(host=host, port=port, data_dir=data_dir) as settings:
+        from service import server
+
+        server.serve(settings, with_worker=worker)
+
+
+@app.command()
+def worker(data_dir: DataDir = None) -> None:
+    """Start a worker alone."""
+    with _running(data_dir=data_dir) as settings:
+        from service.worker import Worker
+
+        Worker(settings).run(on_ready=lambda: print("The worker is ready.", flush=True))
+
+
+@contextmanager
+def _running(**options: object) -> Iterator["Settings"]:
+    from pydantic import ValidationError
+
+    from service.errors import StartupError
+    from service.logs import configure_logging
+    from service.settings import Settings
+
+    # Through the environment, so that child processes get them too.
+    os.environ.update({f"GRADFIT_{k.upper()}": str(v) for k, v in options.items() if v is not None})
+    try:
+        settings = Settings()
+    except ValidationError as error:
+        faults = (f"GRADFIT_{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors())
+        raise SystemExit("\n".join(faults)) from None
+    configure_logging(settings)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield settings
+    except (StartupError, PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise SystemExit(str(error)) from None

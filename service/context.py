@@ -1,0 +1,85 @@
+"""What an API process holds for as long as it runs."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from dataclasses import dataclass
+
+from anyio import CapacityLimiter
+
+from service import changes
+from service.database import Database
+from service.ids import new_id
+from service.jobs.queue import Queue
+from service.parsers import MAX_UPLOAD_PARSERS, Parsers
+from service.predictions.cache import ModelCache
+from service.scratch import own_scratch
+from service.settings import Settings
+from service.storage import Storage, open_storage
+
+# How often a waiting request looks for itself, in case a hint was lost.
+LOOK_SECONDS = 1
+
+
+class ChangeSignal:
+    """Wakes the requests that wait for the database to change."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+        self.closed = False
+
+    def next(self) -> asyncio.Event:
+        """Take this before reading, so that a change during the read is not missed."""
+        return self._event
+
+    async def wait(self, change: asyncio.Event, deadline: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(change.wait(), min(LOOK_SECONDS, deadline - time.monotonic()))
+
+    def fire(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    def close(self) -> None:
+        self.closed = True
+        self.fire()
+
+
+@dataclass(frozen=True)
+class Context:
+    process_id: str
+    settings: Settings
+    database: Database
+    storage: Storage
+    queue: Queue
+    parsers: Parsers
+    models: ModelCache
+    changes: ChangeSignal
+    uploading: CapacityLimiter
+    """Threads for uploads, apart from the pool that every other request needs."""
+
+
+@asynccontextmanager
+async def open_context(settings: Settings, database: Database) -> AsyncIterator[Context]:
+    process_id, storage, loop = new_id("api"), open_storage(settings), asyncio.get_running_loop()
+    with ExitStack() as stack:
+        stack.enter_context(own_scratch(settings, process_id))
+        context = Context(
+            process_id=process_id,
+            settings=settings,
+            database=database,
+            storage=storage,
+            queue=Queue(database),
+            parsers=stack.enter_context(closing(Parsers(settings))),
+            models=ModelCache(database, storage, settings.model_cache_bytes),
+            changes=ChangeSignal(),
+            uploading=CapacityLimiter(MAX_UPLOAD_PARSERS),
+        )
+
+        def on_change() -> None:
+            context.models.forget_references()
+            loop.call_soon_threadsafe(context.changes.fire)
+
+        stack.enter_context(changes.watch(database, on_change))
+        yield context

@@ -1,0 +1,46 @@
+"""A dataset's files: the upload as it came, and a typed Arrow copy."""
+
+from datetime import datetime, time
+from typing import Any
+
+import pyarrow as pa
+
+from service.datasets.tables import Dataset
+from service.errors import ConflictError, files_missing
+from service.storage import Storage
+
+FORMAT_VERSION = 1
+ORIGINAL = "original"
+TABLE = "table.arrow"
+
+
+def folder_key(dataset_id: str) -> str:
+    return f"datasets/{dataset_id}"
+
+
+def open_table(storage: Storage, dataset: Dataset) -> pa.Table:
+    """Map the table into memory: only the parts that are used are ever read."""
+    if dataset.format_version > FORMAT_VERSION:
+        raise ConflictError(
+            "newer_format",
+            f"The dataset is stored in format {dataset.format_version}, and this gradfit reads "
+            f"formats up to {FORMAT_VERSION}. Upgrade gradfit.",
+        )
+    try:
+        path = storage.local_path(f"{folder_key(dataset.id)}/{TABLE}")
+        with pa.memory_map(str(path)) as source:
+            return pa.ipc.open_file(source).read_all()
+    except FileNotFoundError:
+        raise files_missing("dataset", dataset.id) from None
+
+
+def as_json_rows(table: pa.Table) -> list[dict[str, Any]]:
+    return [{name: _as_json(cell) for name, cell in row.items()} for row in table.to_pylist()]
+
+
+def _as_json(cell: object) -> object:
+    if isinstance(cell, datetime):
+        return (cell.date() if cell.time() == time() else cell).isoformat()
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    return cell

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session, defer
+
+from service import garbage
+from service.context import Context
+from service.datasets import files
+from service.datasets.schemas import (
+    DatasetQuery,
+    DatasetRead,
+    DatasetSummary,
+    RowsQuery,
+    RowsRead,
+)
+from service.datasets.tables import Dataset
+from service.errors import ConflictError, not_found
+from service.ids import is_id, new_id
+from service.jobs.tables import ACTIVE, Job
+from service.pages import Page, paginate
+from service.reading import ReadOptions, ingest
+from service.storage import Storage
+
+MAX_PREVIEW_CELLS = 2_000_000
+
+
+def create_dataset(context: Context, upload: Path, name: str, options: ReadOptions) -> DatasetRead:
+    """`upload` lies in a temporary folder of its own."""
+    table = upload.with_name(files.TABLE)
+    summary = context.parsers.parse(ingest, upload, table, options, context.parsers.upload_limits)
+    dataset = Dataset(
+        id=new_id("ds"),
+        name=name,
+        column_count=len(summary.columns),
+        bytes=upload.stat().st_size,
+        format_version=files.FORMAT_VERSION,
+        **summary.model_dump(mode="json"),
+    )
+    folder = files.folder_key(dataset.id)
+    with garbage.provisional(context.database, context.storage, folder, context.process_id):
+        context.storage.move_in(upload, f"{folder}/{files.ORIGINAL}")
+        context.storage.move_in(table, f"{folder}/{files.TABLE}")
+        with context.database.begin() as session:
+            garbage.keep(session, folder)
+            session.add(dataset)
+    return DatasetRead.model_validate(dataset)
+
+
+def find_dataset(session: Session, reference: str) -> Dataset:
+    """By id, or the newest with that name."""
+    dataset = session.get(Dataset, reference) if is_id(reference) else None
+    if dataset is None and "\0" not in reference:
+        named = sa.select(Dataset).where(Dataset.name == reference)
+        dataset = session.scalar(named.order_by(Dataset.id.desc()).limit(1))
+    if dataset is None:
+        raise not_found("dataset", reference)
+    return dataset
+
+
+def list_datasets(session: Session, query: DatasetQuery) -> Page[DatasetSummary]:
+    select = sa.select(Dataset).options(defer(Dataset.columns))
+    if query.name:
+        select = select.where(Dataset.name == query.name)
+    return paginate(session, select, Dataset.id, query, DatasetSummary.model_validate)
+
+
+def read_rows(storage: Storage, dataset: Dataset, query: RowsQuery) -> RowsRead:
+    limit = min(query.limit, MAX_PREVIEW_CELLS // dataset.column_count)
+    table = files.open_table(storage, dataset).slice(min(query.offset, dataset.rows), limit)
+    return RowsRead(rows=files.as_json_rows(table), total=dataset.rows)
+
+
+def delete_dataset(session: Session, dataset_id: str) -> None:
+    """By id only: a name moves on to an older dataset, which a retried request would delete."""
+    # Deleting first takes the lock, so that no job can be submitted after the check below.
+    deletion = sa.delete(Dataset).where(Dataset.id == dataset_id).returning(Dataset.id)
+    if not is_id(dataset_id) or not session.scalar(deletion):
+        raise not_found("dataset", dataset_id)
+    users = sa.select(Job.id).where(Job.dataset_id == dataset_id, Job.status.in_(ACTIVE))
+    if job_id := session.scalar(users.limit(1)):
+        raise ConflictError(
+            "dataset_in_use", f"Job {job_id} needs this dataset. Wait for it or cancel it first."
+        )
+    garbage.discard(session, files.folder_key(dataset_id))

@@ -1,0 +1,89 @@
+"""Who may call: this machine's own programs on loopback, and holders of a key anywhere."""
+
+import ipaddress
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from filelock import FileLock
+
+from service.errors import ForbiddenError, StartupError, UnauthorizedError
+from service.settings import Settings
+
+KEY_FILE = "api-key"
+_PUBLIC = re.compile(r"/|/health/\w+|/docs|/openapi\.json|/static-offline-docs/.*")
+_PREDICTING = re.compile(r"/predict")
+
+
+def is_public(path: str) -> bool:
+    return _PUBLIC.fullmatch(path) is not None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@lru_cache(maxsize=16)
+def _names_this_machine(host_header: bytes) -> bool:
+    return is_loopback(re.sub(r":\d*$", "", host_header.decode("latin-1")))
+
+
+@dataclass(frozen=True)
+class Access:
+    key: bytes | None
+    predict_key: bytes | None
+    greeting: str = ""
+    """What the operator must be told about a generated key."""
+
+    def check(self, path: str, headers: Mapping[bytes, bytes]) -> None:
+        if self.key is None:
+            _refuse_other_sites(headers)
+            return
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        given = given.strip() if scheme.lower() == b"bearer" else b""
+        if secrets.compare_digest(given, self.key) or is_public(path):
+            return
+        if not (self.predict_key and secrets.compare_digest(given, self.predict_key)):
+            detail = "Send a valid key, as the header `Authorization: Bearer KEY`."
+            raise UnauthorizedError("unauthorized", detail)
+        if not _PREDICTING.fullmatch(path):
+            raise ForbiddenError("predict_only", "This key may only ask for predictions.")
+
+
+def _refuse_other_sites(headers: Mapping[bytes, bytes]) -> None:
+    """A browser lets any page send requests to loopback, or point its own name there."""
+    host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
+    if not _names_this_machine(host):
+        raise ForbiddenError(
+            "foreign_host",
+            "Without a key, the service answers only to localhost and loopback addresses. Set "
+            "GRADFIT_API_KEY to reach it by another name.",
+        )
+    if origin is not None and origin.partition(b"://")[2].lower() != host.lower():
+        raise ForbiddenError("cross_site", "Requests from other sites' pages are refused.")
+
+
+def configure_access(settings: Settings) -> Access:
+    key, predict_key = (
+        secret.get_secret_value().strip().encode() if secret else None
+        for secret in (settings.api_key, settings.predict_key)
+    )
+    if key and key == predict_key:
+        raise StartupError("invalid_setting", "GRADFIT_PREDICT_KEY must differ from the API key.")
+    # A key that only predicts would mean nothing while everything needs none.
+    if key or (is_loopback(settings.host) and not predict_key):
+        return Access(key or None, predict_key)
+    file = settings.data_dir / KEY_FILE
+    with FileLock(file.with_suffix(".lock")):
+        file.touch(mode=0o600)
+        file.chmod(0o600)
+        greeting = f"Requests need the API key that is kept in {file}"
+        if not file.read_bytes().strip():
+            file.write_text(f"{secrets.token_urlsafe(32)}\n")
+            greeting += f"\nNew API key, shown this once: {file.read_text().strip()}"
+        return Access(file.read_bytes().strip(), predict_key, greeting)

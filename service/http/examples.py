@@ -1,0 +1,54 @@
+"""The examples in Swagger UI. Run in order, each works as it stands."""
+
+from fastapi.openapi.models import Example
+
+from service.datasets.schemas import UNTITLED
+
+MODEL_NAME = "rent"
+
+TABLE = """\
+area,rooms,district,rent
+34,1,north,610
+48,2,centre,1010
+52,2,north,820
+61,2,south,850
+67,3,centre,1270
+75,3,south,1030
+83,3,north,1180
+90,4,centre,1560
+104,4,south,1370
+118,5,north,1650
+"""
+
+_REQUIRED = {"dataset_id": UNTITLED, "target": "rent"}
+
+JOBS = {
+    "defaults": Example(summary="A linear model", value={**_REQUIRED, "name": MODEL_NAME}),
+    "descent": Example(
+        summary="Batch gradient descent, step by step",
+        value={
+            **_REQUIRED,
+            "name": "rent-by-descent",
+            "features": ["area", "rooms"],
+            "training": {"optimizer": "sgd", "learning_rate": 0.1, "epochs": 100},
+        },
+    ),
+    "network": Example(
+        summary="The tuned neural network",
+        value={**_REQUIRED, "name": "rent-by-network", "model": {"type": "mlp"}},
+    ),
+}
+
+PREDICTIONS = {
+    "rows": Example(
+        summary="Rows",
+        value={"model": MODEL_NAME, "rows": [{"area": 70, "rooms": 3, "district": "north"}]},
+    ),
+    "columns": Example(
+        summary="Columns",
+        value={
+            "model": MODEL_NAME,
+            "columns": {"area": [70, 45], "rooms": [3, 2], "district": ["north", "centre"]},
+        },
+    ),
+}

@@ -1,0 +1,43 @@
+"""The parts of the OpenAPI document that FastAPI cannot work out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from service.http.access import is_public
+from service.http.problems import MEDIA_TYPE, Problem
+
+SCHEMAS = "#/components/schemas/"
+
+
+def reference(model: type[BaseModel]) -> dict[str, str]:
+    return {"$ref": SCHEMAS + model.__name__}
+
+
+def complete(document: dict[str, Any], bodies: Sequence[type[BaseModel]]) -> None:
+    """Add the problem format, the key, and the `bodies` that routes parse by themselves."""
+    components = document["components"]
+    models: list[type[BaseModel]] = [Problem, *bodies]
+    _, extra = models_json_schema(
+        [(model, "validation") for model in models], ref_template=SCHEMAS + "{model}"
+    )
+    components["schemas"] = extra["$defs"] | components["schemas"]
+    for unused in ("HTTPValidationError", "ValidationError"):
+        components["schemas"].pop(unused, None)
+    components["securitySchemes"] = {
+        "key": {
+            "type": "http",
+            "scheme": "bearer",
+            "description": "Unless on loopback with none set",
+        }
+    }
+    problem = {"content": {MEDIA_TYPE: {"schema": reference(Problem)}}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["4XX"] = {"description": "The request is at fault", **problem}
+            operation["responses"]["5XX"] = {"description": "The service is at fault", **problem}
+            if not is_public(path):
+                operation["security"] = [{"key": []}, {}]

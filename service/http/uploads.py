@@ -1,0 +1,107 @@
+"""Receiving a file, as a form field or as the raw body, straight to disk."""
+
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from anyio import to_thread
+from fastapi import Request
+from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
+
+from models.errors import InvalidInputError, quote_names
+from service.datasets.schemas import MAX_NAME_LENGTH
+from service.errors import BadRequestError
+from service.http.bodies import stream_within, too_large
+
+# Chunks are gathered up to this size, and then written off the event loop.
+WRITE_BYTES = 4 * 2**20
+FORM_OVERHEAD = 64 * 1024
+
+
+class Upload(NamedTuple):
+    path: Path
+    name: str | None
+
+
+def file_bodies(example: str) -> dict[str, Any]:
+    """The OpenAPI description of what `receive_file` takes."""
+    binary = {"type": "string", "format": "binary"}
+    form = {"type": "object", "properties": {"file": binary}, "required": ["file"]}
+    return {
+        "multipart/form-data": {"schema": form},
+        "text/csv": {"schema": {"type": "string"}, "example": example},
+        "application/octet-stream": {"schema": binary},
+    }
+
+
+@asynccontextmanager
+async def receive_file(request: Request, limit: int) -> AsyncIterator[Upload]:
+    """The file lies in a folder of its own, which is removed when the block ends."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "upload")
+        with path.open("wb") as file:
+            kind, options = parse_options_header(request.headers.get("content-type", ""))
+            form = _Form(options.get("boundary"), file) if kind == "multipart/form-data" else None
+            chunks = stream_within(request, limit + FORM_OVERHEAD * bool(form))
+            await _drain(chunks, form.write if form else file.write)
+            name = form.finish() if form else None
+        if path.stat().st_size > limit:
+            raise too_large(limit)
+        yield Upload(path, name)
+
+
+async def _drain(chunks: AsyncIterator[bytes], write: Callable[[bytes], object]) -> None:
+    def write_all(gathered: list[bytes]) -> None:
+        for chunk in gathered:
+            write(chunk)
+
+    gathered, size = [], 0
+    async for chunk in chunks:
+        gathered.append(chunk)
+        if (size := size + len(chunk)) >= WRITE_BYTES:
+            await to_thread.run_sync(write_all, gathered)
+            gathered, size = [], 0
+    write_all(gathered)
+
+
+class _Form:
+    """Copies the field `file` out of a multipart body. Starlette's parser would store it twice."""
+
+    def __init__(self, boundary: str | None, file: BinaryIO) -> None:
+        if not boundary:
+            raise BadRequestError("invalid_form", "The multipart Content-Type has no boundary.")
+        self._file = file
+        self._parser = PushMultipartParser(boundary)
+        self._name: str | None = None
+
+    def write(self, chunk: bytes) -> None:
+        """An empty chunk ends the body."""
+        if self._parser.closed:
+            return
+        try:
+            for event in self._parser.parse(chunk):
+                if isinstance(event, MultipartSegment):
+                    self._begin(event)
+                elif event:
+                    self._file.write(event)
+        except MultipartError as error:
+            detail = f"The multipart body is malformed: {error}."
+            raise BadRequestError("invalid_form", detail) from None
+
+    def _begin(self, part: MultipartSegment) -> None:
+        if part.name != "file" or self._name is not None:
+            raise InvalidInputError(
+                "invalid_form",
+                f"The form must have one field, `file`, but has {quote_names([part.name])}"
+                f"{' twice' * (part.name == 'file')}. Options go in the query string.",
+            )
+        self._name = "".join(filter(str.isprintable, part.filename or ""))[:MAX_NAME_LENGTH]
+
+    def finish(self) -> str:
+        """Return the file's name, which is only ever a label."""
+        self.write(b"")
+        if self._name is None:
+            raise InvalidInputError("invalid_form", "The form has no field `file`.")
+        return self._name

@@ -1,0 +1,1 @@
+"""Training jobs: submitted through the API, run by workers."""

@@ -1,0 +1,88 @@
+import time
+from typing import Annotated
+
+import orjson
+from anyio import to_thread
+from fastapi import Body, Header, Query, Response
+
+from service.http.examples import JOBS
+from service.http.routing import AppContext, feature_router
+from service.jobs import history, operations
+from service.jobs.schemas import HistoryPage, HistoryQuery, JobCreate, JobQuery, JobRead
+from service.jobs.tables import ACTIVE
+from service.pages import Page
+
+MAX_WAIT_SECONDS = 3600
+
+router = feature_router("/jobs", "jobs")
+
+
+@router.post("", status_code=202, summary="Train a model")
+def submit_job(
+    context: AppContext,
+    response: Response,
+    request: Annotated[JobCreate, Body(openapi_examples=JOBS)],
+    idempotency_key: Annotated[
+        str | None,
+        Header(pattern=r"^[ -~]{1,255}$", description="Repeating a key returns its first job"),
+    ] = None,
+) -> JobRead:
+    """Only `dataset_id` and `target` are required. The examples use the upload's example table."""
+    with context.database.begin() as session:
+        job = operations.submit_job(session, context.queue, request, idempotency_key)
+        response.headers["Location"] = f"/jobs/{job.id}"
+        return operations.present(job)
+
+
+@router.get("", summary="List jobs, newest first")
+def list_jobs(context: AppContext, query: Annotated[JobQuery, Query()]) -> Page[JobRead]:
+    with context.database.begin() as session:
+        return operations.list_jobs(session, query)
+
+
+@router.get("/{job_id}", summary="Read a job, or wait for it to end")
+async def read_job(
+    context: AppContext,
+    job_id: str,
+    wait: Annotated[
+        float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the job to end")
+    ] = 0,
+) -> JobRead:
+    def read() -> JobRead:
+        with context.database.begin() as session:
+            return operations.present(operations.find_job(session, job_id))
+
+    deadline = time.monotonic() + wait
+    while True:
+        change = context.changes.next()
+        job = await to_thread.run_sync(read)
+        if job.status not in ACTIVE or time.monotonic() >= deadline or context.changes.closed:
+            break
+        await context.changes.wait(change, deadline)
+    if job.status == "succeeded":
+        # Whoever has seen the job succeed must get its model when asking by name.
+        context.models.forget_references()
+    return job
+
+
+@router.get("/{job_id}/history", summary="Read the loss history", response_model=HistoryPage)
+def read_history(
+    context: AppContext, job_id: str, query: Annotated[HistoryQuery, Query()]
+) -> Response:
+    """Readable while the job runs, and after it has failed."""
+    with context.database.begin() as session:
+        page = history.read_history(session, operations.find_job(session, job_id), query)
+    return Response(orjson.dumps(page), media_type="application/json")
+
+
+@router.post("/{job_id}/cancel", summary="Cancel a job")
+def cancel_job(context: AppContext, job_id: str) -> JobRead:
+    with context.database.begin() as session:
+        return operations.present(operations.cancel_job(session, job_id))
+
+
+@router.delete("/{job_id}", status_code=204, summary="Delete an ended job and its history")
+def delete_job(context: AppContext, job_id: str) -> None:
+    """Its model stays."""
+    with context.database.begin() as session:
+        operations.delete_job(session, job_id)

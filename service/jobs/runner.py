@@ -1,0 +1,141 @@
+"""One turn of one job, in a slot's child process: train, then publish or fail."""
+
+import functools
+from contextlib import suppress
+
+import pyarrow as pa
+import sqlalchemy as sa
+import structlog
+import torch
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
+
+from models import artifact
+from models.columns import ColumnProfile
+from models.devices import open_device
+from models.errors import MAX_REPORTED, GradfitError, TrainingError
+from models.plan import plan_job
+from models.spec import JobSpec
+from models.train import Trained, train
+from models.training.checkpoint import Monitor
+from service import garbage
+from service.database import Database
+from service.datasets.files import open_table
+from service.datasets.schemas import DatasetRead
+from service.datasets.tables import Dataset
+from service.errors import as_storage_full
+from service.ids import new_id
+from service.jobs import history, transitions
+from service.jobs.queue import Turn
+from service.jobs.recorder import Recorder, TurnOverError
+from service.jobs.schemas import Outcome
+from service.jobs.tables import Job, Metric
+from service.logs import configure_logging
+from service.registry import files as model_files
+from service.registry.publishing import register_model
+from service.settings import Settings
+from service.storage import Storage, open_storage
+
+log = structlog.get_logger()
+
+
+def _database_is_away(error: BaseException) -> bool:
+    return isinstance(error, sa.exc.OperationalError) and not as_storage_full(error)
+
+
+patiently = retry(
+    retry=retry_if_exception(_database_is_away),
+    wait=wait_fixed(0.5),
+    stop=stop_after_delay(60),
+    reraise=True,
+)
+
+
+@functools.cache
+def _resources() -> tuple[Settings, Database, Storage]:
+    settings = Settings()
+    configure_logging(settings)
+    return settings, Database(settings), open_storage(settings)
+
+
+def warm_up() -> None:
+    """Train a tiny model, so that the first real job does not pay for imports and caches."""
+    _resources()
+    table = pa.table({"x": [1.0, 2.0, 4.0], "y": [2.0, 5.0, 8.0]})
+    columns = [
+        ColumnProfile(name=name, type="number", missing=0, distinct=3, min=1.0, max=8.0)
+        for name in table.column_names
+    ]
+    spec = plan_job(JobSpec(target="y"), columns, table.num_rows).spec
+    artifact.dump(train(table, columns, spec, torch.device("cpu"), Monitor()).predictor)
+
+
+def run_turn(turn: Turn, device: str, worker_id: str) -> None:
+    settings, database, storage = _resources()
+    structlog.contextvars.bind_contextvars(job_id=turn.job_id)
+    with suppress(TurnOverError):
+        job, dataset = _load(database, turn)
+        recorder = Recorder(database, storage, job, settings.checkpoint_interval)
+        try:
+            described = DatasetRead.model_validate(dataset)
+            table, spec = open_table(storage, dataset), JobSpec.model_validate(job.config)
+            trained = train(table, described.columns, spec, open_device(device), recorder)
+            _publish(database, storage, recorder, job, described, trained, worker_id)
+        except (GradfitError, MemoryError, torch.OutOfMemoryError) as error:
+            _fail(database, recorder, turn, error if isinstance(error, GradfitError) else _TOO_BIG)
+
+
+_TOO_BIG = TrainingError(
+    "out_of_memory", "The job ran out of memory. Try a smaller model, batch or set of columns."
+)
+
+
+@patiently
+def _load(database: Database, turn: Turn) -> tuple[Job, Dataset]:
+    with database.begin() as session:
+        pair = sa.select(Job, Dataset).join(Dataset, Dataset.id == Job.dataset_id)
+        found = session.execute(
+            pair.where(Job.id == turn.job_id, Job.ticket == turn.ticket)
+        ).first()
+    if found is None:
+        raise TurnOverError
+    return found[0], found[1]
+
+
+@patiently
+def _fail(database: Database, recorder: Recorder, turn: Turn, error: GradfitError) -> None:
+    with database.begin() as session:
+        recorder.save(session)
+        transitions.fail(session, turn, error)
+
+
+@patiently
+def _publish(
+    database: Database,
+    storage: Storage,
+    recorder: Recorder,
+    job: Job,
+    dataset: DatasetRead,
+    trained: Trained,
+    worker_id: str,
+) -> None:
+    """The model, its metrics, the rest of the history and the job's success: all or none."""
+    model_id = new_id("mdl")
+    folder = model_files.folder_key(model_id)
+    warnings = [*(warning.model_dump() for warning in trained.warnings), *job.warnings]
+    with garbage.provisional(database, storage, folder, worker_id):
+        model_files.store(storage, model_id, artifact.dump(trained.predictor))
+        with database.begin() as session:
+            recorder.save(session)
+            transitions.finish(
+                session,
+                Turn(job.id, job.ticket),
+                "succeeded",
+                model_id=model_id,
+                config=trained.predictor.manifest.spec.model_dump(mode="json"),
+                outcome=Outcome.model_validate(trained, from_attributes=True).model_dump(),
+                warnings=warnings[:MAX_REPORTED],
+            )
+            session.execute(sa.insert(Metric), history.metric_rows(job.id, trained.metrics))
+            register_model(session, model_id, job, dataset, trained)
+            garbage.keep(session, folder)
+    log.info("job succeeded", model_id=model_id)

@@ -1,0 +1,92 @@
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from models.errors import Notice
+from models.history import MAX_RECORDED_STEPS, MAX_SHOWN_WEIGHTS
+from models.metrics import Metrics
+from models.spec import Device, JobSpec
+from service.jobs.tables import Status
+from service.pages import Page, PageQuery
+from service.registry.names import ModelName
+
+
+class JobCreate(JobSpec):
+    dataset_id: str = Field(description="A dataset's id, or its name for the newest one")
+    name: ModelName | None = Field(
+        default=None, description="The model's name; jobs with the same name make its versions"
+    )
+    time_limit: float | None = Field(
+        default=None, gt=0, le=1e9, description="Seconds that one attempt may run"
+    )
+
+
+class JobQuery(PageQuery):
+    status: Status | None = None
+    dataset_id: str | None = Field(default=None, pattern=r"^[a-z0-9_]{1,40}$")
+    name: ModelName | None = None
+
+
+class JobError(BaseModel):
+    code: str
+    detail: str
+
+
+class Progress(BaseModel):
+    epoch: int = Field(description="The last epoch in the history")
+    epochs: int = Field(description="The most that will run")
+
+
+class Outcome(BaseModel):
+    training_rows: int = Field(description="The rows that the served weights learnt from")
+    validation_rows: int
+    best_epoch: int | None = Field(description="The epoch that early stopping restored")
+
+
+class JobRead(BaseModel):
+    id: str
+    name: str
+    dataset_id: str
+    status: Status
+    device: Device
+    progress: Progress
+    model_id: str | None
+    metrics: Metrics | None
+    outcome: Outcome | None
+    error: JobError | None
+    warnings: list[Notice]
+    config: JobSpec = Field(description="The job with every default filled in")
+    time_limit: float | None
+    attempts: int
+    worker_id: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class HistoryQuery(BaseModel, extra="forbid"):
+    per: Literal["epoch", "step"] = Field(
+        default="epoch",
+        description=f"`step` gives each update, for runs of up to {MAX_RECORDED_STEPS:,}",
+    )
+    limit: int = Field(default=10_000, ge=1, le=10_000)
+    cursor: int = Field(default=0, ge=0, le=2**53, description="Start after this epoch or step")
+
+
+class HistoryItem(BaseModel):
+    epoch: int
+    step: int | None = Field(default=None, description="Only with `per=step`")
+    train_loss: float = Field(description="Before each update, without the penalty")
+    validation_loss: float | None = Field(description="After the epoch")
+    gradient_norm: float = Field(description="Of the last batch, before clipping or normalising")
+    learning_rate: float | None
+    weights: list[float] | None = Field(
+        default=None,
+        description=f"After the update, for up to {MAX_SHOWN_WEIGHTS} weights. A linear model's "
+        "are on the scaled features: numbers, then levels, then the intercept",
+    )
+    gradient: list[float] | None = None
+
+
+HistoryPage = Page[HistoryItem]

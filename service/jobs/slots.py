@@ -1,0 +1,119 @@
+"""A worker's slots: each lends a warm child process to one job at a time, and watches over it."""
+
+import queue
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+import sqlalchemy as sa
+import structlog
+
+from models.errors import GradfitError, TrainingError
+from models.spec import Device
+from service.children import Child, ChildDiedError
+from service.database import Database
+from service.jobs import transitions
+from service.jobs.queue import Queue, Turn
+from service.workers.operations import device_kind
+
+# Named rather than imported, so that only the children load torch.
+WARM_UP = "service.jobs.runner:warm_up"
+RUN_TURN = "service.jobs.runner:run_turn"
+FIND_GPUS = "models.devices:find_gpus"
+
+WATCH_SECONDS = 0.1
+# A child notices by itself that its turn is over, and stays warm, unless an epoch is very long.
+GRACE_SECONDS = 0.4
+SLOT_WAIT_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+class Slot(NamedTuple):
+    device: str
+    child: Child
+
+
+class Slots:
+    def __init__(self, database: Database, jobs: Queue, worker_id: str, cpu_slots: int) -> None:
+        self._database, self._jobs, self._worker_id = database, jobs, worker_id
+        self._stopping = threading.Event()
+        self._all = [Slot("cpu", Child(WARM_UP)) for _ in range(cpu_slots)]
+        self._all += [Slot(gpu, Child(WARM_UP)) for gpu in self._all[0].child.call(FIND_GPUS)]
+        self.devices = [slot.device for slot in self._all]
+        self._free = defaultdict[Device, queue.LifoQueue[Slot]](queue.LifoQueue)
+        for slot in reversed(self._all):
+            self._free[device_kind(slot.device)].put(slot)
+
+    def run(self, turn: Turn, device: Device) -> None:
+        """If this raises, or returns with the job unfinished, the reaper queues the job again."""
+        try:
+            slot = self._free[device].get(timeout=SLOT_WAIT_SECONDS)
+        except queue.Empty:
+            self._requeue(turn, fault=None)  # another worker may have a free slot
+            return
+        try:
+            with structlog.contextvars.bound_contextvars(job_id=turn.job_id):
+                self._run_in(slot, turn)
+        finally:
+            self._free[device].put(slot)
+
+    def _run_in(self, slot: Slot, turn: Turn) -> None:
+        if self._stopping.is_set():
+            return  # the reaper of whichever worker comes next queues the job again
+        with self._database.begin() as session:
+            job = transitions.start(session, turn, self._worker_id)
+        if job is None:
+            return
+        log.info("job started", device=slot.device, attempt=job.attempts)
+        try:
+            slot.child.submit(RUN_TURN, turn, slot.device, self._worker_id)
+            self._watch(slot.child, turn, job.time_limit)
+        except ChildDiedError as error:
+            self._requeue(turn, fault=f"its process ended with {error}")
+        except GradfitError as error:
+            self._fail(turn, error)
+        except RuntimeError:
+            log.exception("the job's process raised an error")
+            self._requeue(turn, fault="of an internal error, which the worker's log shows")
+
+    def _watch(self, child: Child, turn: Turn, time_limit: float | None) -> None:
+        started = time.monotonic()
+        while not child.is_done(wait=WATCH_SECONDS):
+            if self._stopping.is_set():
+                child.close()
+                self._requeue(turn, fault=None)
+                return
+            with suppress(sa.exc.OperationalError):
+                if time_limit and time.monotonic() - started > time_limit:
+                    detail = f"The job ran past its time_limit of {time_limit:g} seconds."
+                    self._fail(turn, TrainingError("time_limit", detail))
+                if not self._is_current(turn) and not child.is_done(wait=GRACE_SECONDS):
+                    child.restart()
+                    return
+        child.result()
+
+    def _is_current(self, turn: Turn) -> bool:
+        with self._database.begin() as session:
+            return transitions.is_current(session, turn)
+
+    def _requeue(self, turn: Turn, fault: str | None) -> None:
+        with self._database.begin() as session:
+            transitions.requeue(session, self._jobs, turn, fault)
+
+    def _fail(self, turn: Turn, error: GradfitError) -> None:
+        with self._database.begin() as session:
+            transitions.fail(session, turn, error)
+
+    def hand_back(self) -> None:
+        """Return the running jobs to the queue, at no cost to their attempts, and take no more."""
+        self._stopping.set()
+        for slot in self._all:
+            with suppress(queue.Empty):
+                self._free[device_kind(slot.device)].get(timeout=5)
+
+    def close(self) -> None:
+        for slot in self._all:
+            slot.child.close()

@@ -1,0 +1,38 @@
+"""Lists, newest first, a page at a time."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+from sqlalchemy.orm import InstrumentedAttribute, Session
+
+Item = TypeVar("Item")
+Row = TypeVar("Row")
+
+
+class PageQuery(BaseModel, extra="forbid"):
+    limit: int = Field(default=100, ge=1, le=1000)
+    cursor: str | None = Field(
+        default=None, pattern=r"^[a-z0-9_]{1,40}$", description="The last page's `next_cursor`"
+    )
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None
+
+
+def paginate(
+    session: Session,
+    select: sa.Select[Row],
+    id_column: InstrumentedAttribute[str],
+    query: PageQuery,
+    present: Callable[[Row], Item],
+) -> Page[Item]:
+    if query.cursor:
+        select = select.where(id_column < query.cursor)
+    rows = session.scalars(select.order_by(id_column.desc()).limit(query.limit + 1)).all()
+    shown = rows[: query.limit]
+    cursor = getattr(shown[-1], id_column.key) if len(rows) > len(shown) else None
+    return Page(items=[present(row) for row in shown], next_cursor=cursor)

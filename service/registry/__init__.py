@@ -1,0 +1,1 @@
+"""Trained models, their names and their versions."""

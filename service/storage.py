@@ -1,0 +1,126 @@
+"""Stored files, in a folder or in S3. Keys are made from ids, never from users' text."""
+
+import os
+import shutil
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from service.errors import StartupError
+from service.settings import Settings
+
+# A copy that was used this lately may be about to be opened.
+RECENT_SECONDS = 60
+
+
+def open_storage(settings: Settings) -> "Storage":
+    url = settings.storage_url.get_secret_value() if settings.storage_url else None
+    try:
+        files, root = fsspec.url_to_fs(url or str(settings.data_dir / "files"))
+    except (ImportError, ValueError):
+        raise StartupError(
+            "invalid_setting",
+            "GRADFIT_STORAGE_URL must be a folder or s3://bucket/prefix, and S3 needs gradfit's "
+            "s3 extra.",
+        ) from None
+    if isinstance(files, LocalFileSystem):
+        return FolderStorage(files, root)
+    return RemoteStorage(files, root, settings.data_dir / "cache", settings.storage_cache_bytes)
+
+
+class Storage(ABC):
+    def __init__(self, files: fsspec.AbstractFileSystem, root: str) -> None:
+        self._files, self._root = files, root.rstrip("/")
+
+    def _path(self, key: str) -> str:
+        return f"{self._root}/{key}"
+
+    @abstractmethod
+    def move_in(self, source: Path, key: str) -> None:
+        """Store a local file durably, and take it away."""
+
+    @abstractmethod
+    def local_path(self, key: str) -> Path:
+        """The file on this machine's disk, where it can be memory-mapped."""
+
+    def write(self, key: str, content: bytes) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            draft = Path(folder) / "draft"
+            draft.write_bytes(content)
+            self.move_in(draft, key)
+
+    def read(self, key: str) -> bytes:
+        content: bytes = self._files.cat_file(self._path(key))
+        return content
+
+    def remove(self, key: str) -> None:
+        """Remove a file, or everything under a prefix."""
+        self._files.invalidate_cache()
+        with suppress(FileNotFoundError):
+            self._files.rm(self._path(key), recursive=True)
+
+    def check(self) -> None:
+        """Raise unless a file can be stored."""
+        self._files.makedirs(self._root, exist_ok=True)
+        self._files.pipe_file(self._path(".ready"), b"ready")
+
+
+class FolderStorage(Storage):
+    def move_in(self, source: Path, key: str) -> None:
+        destination = self.local_path(key)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, destination)
+        # The row that points here is committed next, and must never outlive the file.
+        for path in (destination, *list(destination.parents)[: key.count("/")]):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def local_path(self, key: str) -> Path:
+        return Path(self._path(key))
+
+
+class RemoteStorage(Storage):
+    def __init__(self, files: fsspec.AbstractFileSystem, root: str, cache: Path, room: int) -> None:
+        super().__init__(files, root)
+        self._cache, self._room = cache, room
+        cache.mkdir(parents=True, exist_ok=True)
+
+    def move_in(self, source: Path, key: str) -> None:
+        self._files.put_file(str(source), self._path(key))
+        source.unlink()
+
+    def local_path(self, key: str) -> Path:
+        copy = self._cache / key.replace("/", "-")
+        try:
+            os.utime(copy)
+        except FileNotFoundError:
+            self._make_room()
+            with tempfile.TemporaryDirectory() as folder:
+                self._files.get_file(self._path(key), f"{folder}/download")
+                Path(folder, "download").replace(copy)
+        return copy
+
+    def remove(self, key: str) -> None:
+        super().remove(key)
+        for copy in self._cache.glob(f"{key.replace('/', '-')}*"):
+            copy.unlink(missing_ok=True)
+
+    def check(self) -> None:
+        self._files.pipe_file(self._path(".ready"), b"ready")
+
+    def _make_room(self) -> None:
+        with suppress(FileNotFoundError):  # another process is doing the same
+            copies = [(path.stat(), path) for path in self._cache.iterdir()]
+            used = 0
+            for status, path in sorted(copies, key=lambda copy: -copy[0].st_mtime):
+                used += status.st_size
+                if used > self._room and time.time() - status.st_mtime > RECENT_SECONDS:
+                    path.unlink()

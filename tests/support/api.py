@@ -1,0 +1,90 @@
+"""The HTTP API, with the round trips that most tests make."""
+
+from pathlib import Path
+
+import httpx
+import pandas as pd
+
+
+def body(response, status=200):
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+def problem(response, status, code=None):
+    found = body(response, status)
+    assert response.headers["content-type"] == "application/problem+json"
+    assert found["status"] == status
+    assert code in (None, found["code"]), found
+    return found
+
+
+def warning_codes(answer):
+    return [warning["code"] for warning in answer["warnings"]]
+
+
+def warning(answer, code):
+    """The messages with that code, of which there must be one or more."""
+    messages = [found["message"] for found in answer["warnings"] if found["code"] == code]
+    assert messages, answer["warnings"]
+    return "\n".join(messages)
+
+
+class Api(httpx.Client):
+    def __init__(self, url, key=None):
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        super().__init__(base_url=url, headers=headers, timeout=300, trust_env=False)
+
+    def read(self, path, **query):
+        return body(self.get(path, params=query))
+
+    def upload(self, table, **query):
+        if isinstance(table, dict):
+            table = pd.DataFrame(table)
+        if isinstance(table, pd.DataFrame):
+            table = table.to_csv(index=False)
+        content = table.read_bytes() if isinstance(table, Path) else table
+        return body(self.post("/datasets", content=content, params=query), 201)
+
+    def request_job(self, dataset, target, **settings):
+        return self.post("/jobs", json={"dataset_id": dataset["id"], "target": target, **settings})
+
+    def submit(self, dataset, target, **settings):
+        return body(self.request_job(dataset, target, **settings), 202)
+
+    def wait(self, job, status="succeeded"):
+        ended = self.read(f"/jobs/{job['id']}", wait=240)
+        assert ended["status"] == status, (ended["status"], ended["error"])
+        return ended
+
+    def train(self, dataset, target, **settings):
+        return self.wait(self.submit(dataset, target, **settings))
+
+    def job(self, job):
+        return self.read(f"/jobs/{job['id']}")
+
+    def model(self, job):
+        return self.read(f"/models/{job['model_id']}")
+
+    def coefficients(self, job):
+        return {entry["feature"]: entry["value"] for entry in self.model(job)["coefficients"]}
+
+    def history(self, job, **query):
+        items, cursor = [], "0"
+        while cursor:
+            page = self.read(f"/jobs/{job['id']}/history", cursor=cursor, **query)
+            items, cursor = items + page["items"], page["next_cursor"]
+        return items
+
+    def request_prediction(self, job, rows):
+        return self.post("/predict", json={"model": job["model_id"], "rows": rows})
+
+    def predict(self, job, rows):
+        return body(self.request_prediction(job, rows))
+
+    def predict_file(self, job, table, **query):
+        if isinstance(table, pd.DataFrame):
+            table = table.to_csv(index=False)
+        content = table.read_bytes() if isinstance(table, Path) else table
+        query = {"model": job["model_id"], **query}
+        return body(self.post("/predict", content=content, params=query))

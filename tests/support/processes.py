@@ -1,0 +1,134 @@
+"""Real gradfit processes for tests and benchmarks."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support.api import Api
+
+GRADFIT = Path(sys.executable).with_name("gradfit")
+
+
+def eventually(condition, timeout=60):
+    """Return the first true value of `condition`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
+        time.sleep(0.02)
+    return value
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def environment(**settings):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GRADFIT_", "AWS_"))}
+    given = {
+        k if k.isupper() else f"GRADFIT_{k.upper()}": str(v)
+        for k, v in settings.items()
+        if v is not None
+    }
+    return inherited | given
+
+
+class Gradfit:
+    """One `gradfit` command. Lower-case keywords are settings; upper-case ones, plain variables."""
+
+    def __init__(self, folder, *arguments, executable=GRADFIT, **settings):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.data_dir = Path(settings.setdefault("data_dir", self.folder / "data"))
+        self._command = [executable, *arguments]
+        self._settings = {"port": 0, **settings}
+        self._starts = 0
+        self.api = None
+        self.start()
+
+    def start(self):
+        self._starts += 1
+        self._output = self.folder / f"{self._command[1]}-{id(self)}-{self._starts}.log"
+        with self._output.open("w") as output:
+            self.process = subprocess.Popen(
+                self._command,
+                cwd=self.folder,
+                env=environment(**self._settings),
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        return self
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def ready(self):
+        def announced():
+            assert self.process.poll() is None, self.output
+            return "is ready." in self.output
+
+        eventually(announced, timeout=120)
+        if address := re.search(r"(http://\S+:(\d+))/docs", self.output):
+            self.url, self._settings["port"] = address.groups()
+            self.api = self.api or Api(self.url, self._settings.get("api_key"))
+        return self
+
+    def descendants(self, running=""):
+        """The processes under this one whose command line holds `running`."""
+        found = []
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.process.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    if running in " ".join(child.cmdline()):
+                        found.append(child)
+        return found
+
+    def trainers(self):
+        return self.descendants("service.jobs.runner")
+
+    def kill(self):
+        """As a power cut would: nothing gets to tidy up."""
+        family = self.descendants()
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        self.process.kill()
+        self.process.wait()
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        try:
+            return self.process.wait(30)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise
+
+    def __enter__(self):
+        try:
+            return self.ready()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_):
+        if self.api:
+            self.api.close()
+        self.stop()
+
+
+def serve(folder, *arguments, **settings):
+    return Gradfit(folder, "serve", *arguments, **settings)

@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from contextlib import suppress
 from datetime import date, time, timedelta
 
 import numpy as np
@@ -72,6 +73,14 @@ def tidy_all(cells: pa.Array) -> pa.Array:
         cells = pc.utf8_trim(cells, _PADDING)
     bounds = offsets(cells)
     return without(cells, bounds[1:] == bounds[:-1])
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Spell out stored numbers. Arrow alone would write a whole float of 11 digits as 1.2e+10."""
+    if pa.types.is_floating(cells.type):
+        with suppress(pa.ArrowInvalid):
+            cells = cells.cast(pa.int64())
+    return cells.cast(pa.string())
 
 
 def offsets(cells: pa.Array) -> NDArray[np.int32]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.columns import Column, ColumnType
-from service.reading.cells import Indices, holds, is_marker, present, without
+from service.reading.cells import Indices, as_text, holds, is_marker, present, without
 from service.reading.dates import TIMESTAMP, read_date, read_iso_dates
 from service.reading.numbers import read_number, read_ordinary_numbers
 
@@ -76,7 +76,7 @@ def convert(cells: pa.Array, column: Column) -> Converted:
     """Read a column of tidy cells: the ordinary ones in Arrow, the rest by `convert_cell`."""
     notation = column.notation
     if column.type != "number":
-        cells = cells.cast(pa.string())
+        cells = as_text(cells)
     if pa.types.is_string(cells.type):
         cells = _without_markers(cells, notation.missing)
     match column.type:

@@ -92,7 +92,7 @@ def _choose_decimal(
     clues = evidence.decimals
     if clues.doubtful is None:
         return asked if asked in clues.votes else clues.shown or asked or elsewhere
-    if asked:
+    if asked and (parsing.format == "csv" or clues.shown != "."):
         return asked
     # Outside semicolon files 1.234 is an everyday number, which a stray 1,5 must not upset.
     everyday = "." in clues.doubtful and parsing.delimiter != ";"

@@ -66,8 +66,9 @@ class _Ingestion:
                 if survey.has_news:
                     evidence[position] = self._examine(position)
             revised = self._guess(evidence)
-            same_cells = not self._rows.leave_out_foot(self._stored()) and kept == self._kept()
-            if same_cells and all(map(Survey.stands, surveys, revised)):
+            if self._rows.leave_out_foot(self._stored()):
+                self._samples = [Sample() for _ in self._samples]
+            elif kept == self._kept() and all(map(Survey.stands, surveys, revised)):
                 guesses = revised
                 break
             if attempt < _MOST_PASSES:

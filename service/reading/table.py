@@ -115,7 +115,7 @@ class RawTable:
         decoded = 0
         for batch in self.batches():
             for name, cells in zip(self.names, batch.cells, strict=True):
-                size = cells.get_total_buffer_size()
+                size = cells.nbytes
                 decoded += size
                 if size > limits.max_cell_bytes and pa.types.is_string(cells.type):
                     longest = np.diff(offsets(cells)).max(initial=0)

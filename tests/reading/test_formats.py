@@ -72,6 +72,13 @@ def test_arrow_types(upload, write, values, expected):
     assert upload(write({"x": values, "n": [1, 2, 3]})).values["x"] == expected
 
 
+def test_numbers_stored_as_text_follow_their_neighbours(upload):
+    content = workbook(data=[["a", "b"], ["1,234.5", "12,000"], [2.5, 3]])
+    assert upload(content).values == {"a": [1234.5, 2.5], "b": [12_000, 3]}
+    content = workbook(data=[["a", "b"], ["1,234", 1.234], ["2,345", 2.5]])
+    assert upload(content, decimal=",").values == {"a": [1.234, 2.345], "b": [1.234, 2.5]}
+
+
 def test_json_records_may_differ_in_their_keys_and_outgrow_the_buffer(upload):
     records = [{"a": 1, "b": "x" * 100}] * 20_000 + [{"c": "x\ud800", "a": 2}]
     table = upload(json.dumps(records)).table
@@ -133,10 +140,22 @@ def test_a_refusal_names_its_cause_and_leaves_nothing(upload, content, code):
 
 
 LONG_REPEATS = pa.DictionaryArray.from_arrays([0] * 5_000, ["x" * 900])
+REPEATED_ROW = b'<table:table-row table:number-rows-repeated="100000">'
+SHARED_STRINGS = zipped(
+    {
+        "xl/sharedStrings.xml": f"<si><t>{'x' * 900}</t></si>",
+        "xl/worksheets/sheet1.xml": '<c t="s"><v>0</v></c>' * 5_000,
+    }
+)
 TOO_LARGE = {
     "gzip": (gzip.compress(b"1,2\n" * 500_000), "decoded_too_large"),
     "workbook": (edited(FILES["xlsx"], b"<row ", b" " * 400_000 + b"<row "), "decoded_too_large"),
     "far cell": (edited(FILES["xlsx"], b'r="C4"', b'r="XFD1048576"'), "decoded_too_large"),
+    "shared strings": (SHARED_STRINGS, "decoded_too_large"),
+    "repeated rows": (
+        edited(FILES["ods"], b"<table:table-row>", REPEATED_ROW),
+        "decoded_too_large",
+    ),
     "parquet": (parquet({"a": [0] * 500_000}), "decoded_too_large"),
     "parquet strings": (parquet({"a": LONG_REPEATS}, store_schema=False), "decoded_too_large"),
     "arrow": (arrow({"a": [0] * 500_000}, compression="zstd"), "decoded_too_large"),

@@ -12,8 +12,9 @@ def test_statistics_hold_across_batches(upload):
     numbers = np.random.default_rng(0).normal(1e9, 3, 60_000)
     levels = np.arange(60_000) % 1_000
     columns = {"x": numbers, "level": levels, "word": [f"w{level}" for level in levels * 3]}
-    result = upload(parquet(columns, row_group_size=7_000))
-    x, level, word = result.summary.columns
+    result = upload(parquet(columns | {"padding": ["p" * 700] * 60_000}, row_group_size=7_000))
+    assert result.table["x"].num_chunks > 2
+    x, level, word, _ = result.summary.columns
     assert (x.min, x.max, x.distinct, x.whole) == (numbers.min(), numbers.max(), None, False)
     assert (x.mean, x.std) == pytest.approx((numbers.mean(), numbers.std(ddof=1)), rel=1e-9)
     assert x.quartiles == pytest.approx(np.quantile(numbers, [0.25, 0.5, 0.75]), abs=0.1)

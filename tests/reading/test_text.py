@@ -31,6 +31,7 @@ GERMAN = "city;size;rooms\nKöln;1,5;2\nLee, C;20;3\nOslo;3,25;4\n"
         "Flats, 2024\n\n" + GERMAN,
         "Flats,,\n,,\n" + BODY,
         "Source,Land registry\nExported,2024-01-13\n\n" + BODY,
+        BODY.replace("\n", "\r\r\n"),
         "# made by a script\n" + BODY,
         ",Flat,\n" + BODY,
         BODY.replace("rooms\n", "rooms\n,m²,-\n"),
@@ -99,6 +100,8 @@ def test_the_response_shows_what_was_decided(upload):
         ("id,tags\n1,a|b|c\n2,d|e|f\n", {"id": [1, 2], "tags": ["a|b|c", "d|e|f"]}),
         ('a,b\n"say \\"hi\\", now",1\n', {"a": ['say "hi", now'], "b": [1]}),
         ('a,b\n"C:\\dir\\",1\n', {"a": ["C:\\dir\\"], "b": [1]}),
+        ('a\tb\n"Al" Y\t1\n"open\t2\n', {"a": ['"Al" Y', '"open'], "b": [1, 2]}),
+        ("Source,Census\nYear,2024\n\nx,y\n1,2\n3,4\n", {"x": [1, 3], "y": [2, 4]}),
         ("a,b\n5'11\",'90s\n", {"a": ["5'11\""], "b": ["'90s"]}),
     ],
 )
@@ -131,6 +134,10 @@ def test_a_short_row_is_filled_and_reported(upload):
     assert "Row 1 (line 4)" in result.warnings["short_rows"]
 
 
+def test_a_late_trailing_delimiter_is_harmless(upload):
+    assert upload("a,b\n" + "1,2\n" * 100 + "3,4,\n").table[-1:].to_pylist() == [{"a": 3, "b": 4}]
+
+
 def test_a_row_named_total_stays_unless_it_is_one(upload):
     assert upload("firm,staff\nShell,5\nEni,6\nTotal,7\n").summary.rows == 3
 
@@ -140,7 +147,7 @@ def test_a_row_named_total_stays_unless_it_is_one(upload):
     [
         ("a,b\n1,2\n3,4,5\n6,7\n", "ragged_rows", 3),
         ("a,b\n1,2,3\n4,5,6\n", "ragged_rows", 2),
-        ('a,b\n"x\ny",2\n' + "1,2\n" * 100 + "3,4,5\n", "ragged_rows", 104),
+        ('a,b\n"x\ny",2\n' + "1,2\n" * 100 + "3,4,5,6\n", "ragged_rows", 104),
         ('a,b\n1,"open\n2,x\n', "unclosed_quote", 2),
         ('a,b\n1,"open\n2,x\n3,"y"\n4,z\n', "unclosed_quote", 2),
     ],

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -32,7 +33,10 @@ def read_parquet(path: Path, request: Request) -> RawTable:
         limits.check_size(size)
     rows = max(1, _BATCH_BYTES * metadata.num_rows // max(size, 1))
     # As dictionaries, long strings that repeat can be measured before they are spelt out.
-    strings = [field.name for field in schema if _is_text(field.type)]
+    # A column that is large already holds few repeats, and reads faster plainly.
+    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+    large = {each.path_in_schema for each in chunks if each.total_uncompressed_size > _BATCH_BYTES}
+    strings = [field.name for field in schema if _is_text(field.type) and field.name not in large]
 
     def batches() -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(
@@ -93,7 +97,7 @@ def _refusing_damage(kind: Format) -> Iterator[None]:
 def _table(
     kind: Format, schema: pa.Schema, source: Callable[[], Iterator[pa.RecordBatch]], limits: Limits
 ) -> RawTable:
-    def batches() -> Iterator[Batch]:
+    def pieces() -> Iterator[tuple[int, list[pa.Array]]]:
         total = 0
         with _refusing_damage(kind):
             for batch in source():
@@ -103,10 +107,22 @@ def _table(
                 limits.check_size(total := total + size)
                 step = max(1, _BATCH_BYTES * batch.num_rows // max(size, 1))
                 for start in range(0, batch.num_rows if size else 0, step):
-                    yield Batch([_cells(values) for values in batch.slice(start, step).columns])
+                    piece = batch.slice(start, step)
+                    yield size * len(piece) // len(batch), list(map(_cells, piece.columns))
 
     with _refusing_damage(kind):
-        return RawTable(schema.names, batches, Parsing(format=kind))
+        return RawTable(schema.names, lambda: _joined(pieces()), Parsing(format=kind))
+
+
+def _joined(pieces: Iterator[tuple[int, list[pa.Array]]]) -> Iterator[Batch]:
+    """Gather small pieces, each with its size, since every batch has a fixed cost."""
+    held, held_size = [], 0
+    for size, columns in chain(pieces, [(_BATCH_BYTES, [])]):
+        held += [columns] if columns else []
+        held_size += size
+        if held and held_size >= _BATCH_BYTES // 2:
+            yield Batch([pa.concat_arrays(parts) for parts in zip(*held, strict=True)])
+            held, held_size = [], 0
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -114,10 +130,10 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _decoded_size(values: pa.Array) -> int:
-    size: int = max(values.nbytes, len(values) * _VALUE_BYTES)
+    size: int = values.nbytes
     if pa.types.is_dictionary(values.type) and _is_text(values.type.value_type):
-        size += pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0
-    return size
+        size = pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0
+    return max(size, len(values) * _VALUE_BYTES)
 
 
 def _cells(values: pa.Array) -> pa.Array:

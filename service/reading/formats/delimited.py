@@ -19,6 +19,7 @@ from service.reading.options import Parsing
 from service.reading.table import RawTable, Request, no_rows
 
 _SAMPLE_ROWS = 60
+_MOST_SAMPLE_LINES = 20_000
 _SAMPLE_CHARACTERS = 256 * 1024
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -64,7 +65,8 @@ def read_rows(path: Path, request: Request, dialect: Dialect, *, hinted: bool = 
     if has_header and any(map(_UNDECODED.search, top.cells)):
         raise wrong_encoding("utf-8")
     first_line = records[start + has_units].stop if has_header else top.start
-    body = Body(path, dialect, skipped + first_line, named, width)
+    # The spare cell takes a trailing delimiter that only some later row has.
+    body = Body(path, dialect, skipped + first_line, named, width + 1)
     titles = [tidy(" ".join(record.cells)) for record in records[:start]]
     parsing = Parsing(
         format="csv",
@@ -92,7 +94,9 @@ def _first_lines(path: Path, request: Request) -> tuple[int, list[str]]:
             lines.append(line)
             size += len(line)
             filled += bool(line.strip(",;\t \r\n"))
-            if filled >= _SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and filled not in (1, 2)):
+            # However long they are, it takes a header and two rows to judge by.
+            enough = filled >= _SAMPLE_ROWS or (filled > 2 and size > _SAMPLE_CHARACTERS)
+            if enough or len(lines) == _MOST_SAMPLE_LINES:
                 break
     if not any(map(tidy, lines)):
         raise no_rows() if skipped else InvalidInputError("empty_file", "The file is empty.")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import clevercsv
 
+from service.reading.dates import is_date
 from service.reading.numbers import is_number, parse_number
 from service.reading.table import Request
 
@@ -101,7 +102,16 @@ def detect_dialect(lines: list[str], request: Request, declared: str | None) -> 
         spaced = replace(base, delimiter=" ")
         if _is_aligned(spaced.rows([line.strip() for line in lines])):
             return spaced
-    return replace(base, delimiter=best)
+    found = replace(base, delimiter=best)
+    if best == "\t" and options.quote is None and _lacks_quoting(found, lines):
+        return replace(found, quote=None)
+    return found
+
+
+def _lacks_quoting(dialect: Dialect, lines: list[str]) -> bool:
+    """Whether quotes are ordinary characters, as they are in much tab-separated text."""
+    even = len({line.count("\t") for line in lines if line.strip()}) == 1
+    return even and not dialect.is_well_formed(re.sub(r'" +(?=\s)', '"', line) for line in lines)
 
 
 def _quoting(lines: list[str], delimiter: str | None) -> tuple[str, str]:
@@ -142,6 +152,10 @@ def _is_aligned(rows: list[list[str]]) -> bool:
     """Whether spaces part the columns, as in the output of scientific programs."""
     if not rows or len(rows[-1]) < 2:
         return False
-    numeric = [parse_number(cell, ".") is not None for cell in rows[-1]]
-    even = len({len(row) for row in rows}) == 1
-    return even and any(numeric) and (len(rows[-1]) > 2 or all(numeric))
+    width = len(rows[-1])
+    words = sum(parse_number(cell, ".") is None for cell in rows[-1])
+    if is_date(" ".join(rows[-1])) or any(len(row) != width for row in rows[len(rows) // 2 :]):
+        return False
+    if all(len(row) == width for row in rows):
+        return words == 0 or 2 < width > words
+    return words == 0 and width > 2 and not is_number(" ".join(rows[-1]))

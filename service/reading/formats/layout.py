@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median_low
 from typing import NamedTuple
 
@@ -55,6 +55,10 @@ def _skip_titles(rows: list[Row], first: int) -> int:
     width = max(map(len, body))
     fullest = max(filled[at] for at in used if len(rows[at]) <= width)
     anchor = next(at for at in used if filled[at] >= fullest)
+    # Labelled details above a table of two columns are as full as it is, but stand apart.
+    for above, at in pairwise(takewhile(lambda at: _is_word(rows[at][0]), used[:10])):
+        if at > above + 1 and filled[at] == fullest == 2 and _names_typed_columns(rows[at:]):
+            return at
     if anchor == first or _names_typed_columns(rows[anchor:]):
         return anchor
     for at in used:
@@ -104,11 +108,10 @@ def _holds_units(rows: list[Row]) -> bool:
     """Whether the first of these rows is like `kg, m, -`, above columns of numbers."""
     if len(rows) < 3 or any(map(_is_typed, rows[0])):
         return False
-    filled = [(top, _is_typed_column(cells)) for top, cells in _columns(rows) if top]
-    over_typed = [top for top, typed in filled if typed]
-    only_dashes = len(over_typed) == len(filled) and set(over_typed) == {"-"}
-    worded = any(map(_is_word, over_typed)) and len(over_typed) == len(filled)
-    return len(over_typed) > 1 and (only_dashes or worded or all(map(_is_word, over_typed)))
+    units = [(top, cells) for top, cells in _columns(rows) if top]
+    if len(units) < 2 or not all(_is_typed_column(cells) for _, cells in units):
+        return False
+    return all(top == "-" or _is_word(top) for top, _ in units)
 
 
 def _is_header(rows: list[Row]) -> bool:
@@ -130,7 +133,7 @@ def _are_labels(tops: list[str], below: list[str]) -> bool:
         return False
     if all(map(_YEAR.fullmatch, tops)):
         return not any(map(_YEAR.fullmatch, below)) or (
-            len(tops) > 2 and tops == sorted(set(tops)) and not all(map(_YEAR.fullmatch, below))
+            len(tops) > 1 and tops == sorted(set(tops)) and not all(map(_YEAR.fullmatch, below))
         )
     if not any(map(is_number, tops)):
         return all(map(is_number, below))

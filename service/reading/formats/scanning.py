@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import TextIO
 
@@ -50,13 +50,16 @@ def scan(body: Body, limits: Limits) -> Iterator[Batch]:
             next_line += int(spans.sum())
             # Arrow gives an empty line and a row of bare separators the same cells, and lets an
             # open quote swallow the lines after it. Only the text can tell.
-            keep = np.ones(len(lines), np.bool_)
-            doubtful = (spans > 1) | ~present(tidy_all(cells[0]))
-            for at in np.flatnonzero(doubtful).tolist():
-                record = source.take(int(lines[at]), int(spans[at]))
-                # At the end of the file, an open quote takes in the last line end too.
-                check_quotes(body.dialect, record + [""] * (spans[at] - len(record)), lines[at])
-                keep[at] = body.dialect.separator in record[0] or bool(tidy(record[0]))
+            keep = present(tidy_all(cells[0])).copy()
+            if not keep.all() or (spans > 1).any():
+                block = source.take(int(lines[0]), int(spans.sum()))
+                starts = lines - lines[0]
+                for start, span in zip(starts[spans > 1], spans[spans > 1], strict=True):
+                    check_quotes(body.dialect, block[start : start + span], lines[0] + start)
+                keep[~keep] = [
+                    body.dialect.separator in block[start] or bool(tidy(block[start]))
+                    for start in starts[~keep].tolist()
+                ]
             for extra in cells[body.named :]:
                 if (filled := present(tidy_all(extra))).any():
                     raise _long_row(int(lines[filled.argmax()]), body.named)
@@ -73,7 +76,8 @@ class _Lines:
     def take(self, first: int, count: int) -> list[str]:
         skip = first - self._next
         self._next = first + count
-        return list(islice(self._text, skip, skip + count))
+        # At the end of the file, an open quote takes in the last line end too.
+        return list(islice(chain(self._text, repeat("")), skip, skip + count))
 
 
 def _parse(body: Body, limits: Limits) -> Iterator[list[pa.Array]]:

@@ -1,7 +1,5 @@
 """Excel and OpenDocument workbooks, read by calamine."""
 
-import re
-import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,24 +10,18 @@ from models.errors import (
     GradfitError,
     InvalidInputError,
     Notice,
-    UnsupportedFormatError,
     quote_names,
 )
 from service.reading.cells import spell, tidy
+from service.reading.formats.archive import inspect_archive
 from service.reading.formats.delimited import read_rows, write_rows
 from service.reading.formats.dialect import Dialect
-from service.reading.options import Format, Limits
 from service.reading.table import RawTable, Request, damaged, no_rows
-
-# calamine holds a sheet in memory, as a full rectangle of cells.
-_MOST_BYTES = 3 * 1024**3
-_CELL_BYTES = 32
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,7})(\d{1,10})"[^>]*(?<!/)>')
 
 
 def read(path: Path, request: Request) -> RawTable:
     try:
-        kind = _inspect_archive(path, request.limits) if _is_zip(path) else "xls"
+        kind = inspect_archive(path, request.limits) if _is_zip(path) else "xls"
         # Given a path, calamine would go by its extension.
         with path.open("rb") as file, calamine.load_workbook(file) as book:
             names = [tidy(name) for name in book.sheet_names]
@@ -56,41 +48,6 @@ def read(path: Path, request: Request) -> RawTable:
 def _is_zip(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == b"PK"
-
-
-def _inspect_archive(path: Path, limits: Limits) -> Format:
-    """Tell the kind of workbook, and refuse one that would swell in memory."""
-    with zipfile.ZipFile(path) as archive:
-        members = archive.namelist()
-        if "content.xml" not in members and not any(name.startswith("xl/") for name in members):
-            raise UnsupportedFormatError(
-                "unsupported_format",
-                "The file is a zip archive but not a workbook. Send the table itself, or gzip it.",
-            )
-        limits.check_size(sum(member.file_size for member in archive.infolist()), _MOST_BYTES)
-        for member in archive.infolist():
-            # Reading to the end also proves the declared size.
-            with archive.open(member) as xml:
-                rows, columns = _extent(iter(partial(xml.read, 4 * 1024**2), b""))
-            limits.check_size(rows * columns * _CELL_BYTES, _MOST_BYTES)
-    return "ods" if "content.xml" in members else "xlsx"
-
-
-def _extent(blocks: Iterator[bytes]) -> tuple[int, int]:
-    """The last row and column that hold a value in a sheet of an xlsx file."""
-    rows = columns = 0
-    tail = b""
-    for block in blocks:
-        if cells := _FILLED_CELL.findall(tail + block):
-            letters, numbers = map(set, zip(*cells, strict=True))
-            rows = max(rows, *map(int, numbers))
-            columns = max(columns, *map(_column_number, letters))
-        tail = block[-200:]
-    return rows, columns
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _choose_sheet(

@@ -49,7 +49,7 @@ def adapt_columns(
         for column, each in numbers.items()
     )
     shapes = {column: list(_shapes(each)) if commas else [] for column, each in numbers.items()}
-    decimals = {column: decimal_clues(each) for column, each in shapes.items()}
+    decimals = {column: decimal_clues(dict.fromkeys(each, 1)) for column, each in shapes.items()}
     orders = {
         column: order_clues(each.unique().drop_null().cast(pa.string()).to_pylist())
         for column, each in cells.items()

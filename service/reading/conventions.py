@@ -1,7 +1,7 @@
 """What cells reveal about the two conventions that can be misread: decimal mark and date order."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -17,9 +17,9 @@ _POINT_CURRENCIES = ("$", "US$", "£", "¥", "₹")
 
 @dataclass(frozen=True)
 class Clues(Generic[Convention]):
-    """How many cells fit only one convention, and a cell that fits both with different results."""
+    """How many rows fit only one convention, and a cell that fits both with different results."""
 
-    votes: Counter[Convention]
+    votes: Mapping[Convention, float]
     doubtful: str | None = None
 
     @property
@@ -27,24 +27,25 @@ class Clues(Generic[Convention]):
         return max(self.votes, key=self.votes.__getitem__, default=None)
 
 
-def decimal_clues(cells: Iterable[str]) -> Clues[DecimalMark]:
-    votes: Counter[DecimalMark] = Counter()
+def decimal_clues(cells: Mapping[str, float]) -> Clues[DecimalMark]:
+    """Weigh cells, each given with the number of rows that it stands for."""
+    votes: dict[DecimalMark, float] = defaultdict(float)
     doubtful = None
-    for cell in cells:
+    for cell, rows in cells.items():
         if "," not in cell and "." not in cell:
             continue
         point, comma = parse_number(cell, "."), parse_number(cell, ",")
         if point and (not comma or ("," in cell and point.unit in _POINT_CURRENCIES)):
-            votes["."] += 1
+            votes["."] += rows
         elif comma and not point:
-            votes[","] += 1
+            votes[","] += rows
         elif point != comma and (doubtful is None or "," in cell):
             doubtful = cell
     return Clues(votes, doubtful)
 
 
 def order_clues(cells: Iterable[str]) -> Clues[DateOrder]:
-    votes: Counter[DateOrder] = Counter()
+    votes: dict[DateOrder, float] = defaultdict(float)
     doubtful = None
     for cell in cells:
         if cell[:4].isdigit():

@@ -127,7 +127,7 @@ class Evidence:
 
     @cached_property
     def decimals(self) -> Clues[DecimalMark]:
-        return decimal_clues(group.cell for group in self.shapes)
+        return decimal_clues({group.cell: group.rows for group in self.shapes})
 
     @property
     def comma_share(self) -> float:

@@ -18,7 +18,7 @@ from service.reading.table import Batch, RawTable, no_rows
 
 _MOST_NOTES = 10
 _REMARK = re.compile(r"^[`#*(©]|: |\S+ \S+ \S+ \S")
-_TOTAL = re.compile(r"(grand |sub)?totals?\b.*|sum(me|a)?:?|gesamt\w*:?|итого:?|合[计計]", re.I)
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum(me|a)?|gesamt(summe)?|итого|合[计計]):?", re.I)
 
 
 class DataRows:

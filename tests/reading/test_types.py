@@ -172,6 +172,11 @@ def test_a_stray_comma_does_not_turn_decimals_into_thousands(upload):
         upload.column([*(f"{whole}.125" for whole in range(1, 60)), "1,5"])
 
 
+def test_the_commoner_decimal_mark_wins(upload):
+    result = upload.column(["1,5", "10,5", "1,25", *MEASUREMENTS])
+    assert result.values["x"][:4] == [None, None, None, 0.5]
+
+
 def test_a_repeated_placeholder_does_not_make_measurements_labels(upload):
     result = upload.column(MEASUREMENTS + ["unknown"] * 30)
     assert (result.types[0], result.column("x").missing) == ("number", 30)

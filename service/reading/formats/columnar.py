@@ -16,7 +16,7 @@ from service.reading.table import Batch, RawTable, Request, damaged
 
 _BATCH_BYTES = 16 * 1024**2
 _VALUE_BYTES = 8
-# One batch of an Arrow file, or one row group's pages, is decompressed at once.
+# One batch of an Arrow file is decompressed at once.
 _MOST_BYTES_AT_ONCE = 4 * 1024**3
 # A compressed buffer starts with its full length, then the mark of LZ4 or Zstandard.
 _COMPRESSED = re.compile(rb"(?<=(.{8}))(?:\x04\x22\x4d\x18|\x28\xb5\x2f\xfd)", re.DOTALL)

@@ -63,7 +63,7 @@ def _skip_titles(rows: list[Row], first: int) -> int:
         return anchor
     for at in used:
         row, below = rows[at], rows[at + 1] if at + 1 < len(rows) else []
-        lone = filled[at] == 1 and _is_word(max(row)) and fullest > 1
+        lone = filled[at] == 1 and _is_word("".join(row)) and fullest > 1
         if fullest == 2 and any(below) and len(row) >= extent and not _is_header(rows[at + 1 :]):
             lone = False  # A header with one of its two names left blank.
         # One name short may be a header over ragged rows, which must not pass for a title.

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, Field
 
+INTERCEPT = "(intercept)"
+
 
 class Coefficient(BaseModel):
     feature: str

@@ -167,7 +167,9 @@ class _Planner:
         if training.optimizer != "sgd":
             training = self._drop(training, ["momentum"], 'it is for optimizer "sgd"')
         if training.optimizer == "lbfgs" or (self.linear and self.automatic):
-            unused = [*RATE_SETTINGS, "early_stopping"] if self.automatic else RATE_SETTINGS
+            unused = RATE_SETTINGS + ("early_stopping",) * bool(
+                self.automatic and training.early_stopping
+            )
             if training.batch_size == "full":
                 training = training.model_copy(update={"batch_size": None})
             reason = (

@@ -21,6 +21,7 @@ from service.http.access import Access
 from service.http.gateway import Gateway
 from service.http.problems import problem_response
 from service.jobs import routes as jobs
+from service.plots import routes as plots
 from service.predictions import routes as predictions
 from service.predictions.schemas import PredictRequest
 from service.registry import routes as registry
@@ -33,7 +34,7 @@ Upload a table, train a model on it, and ask for predictions.
 To try it, run the examples of **POST /datasets** (as `text/csv`), **POST /jobs** and
 **POST /predict**, in that order.
 """
-TAGS = ("datasets", "jobs", "predictions", "models", "service")
+TAGS = ("datasets", "jobs", "predictions", "models", "plots", "service")
 
 
 def create_app(settings: Settings, database: Database, access: Access) -> FastAPI:
@@ -54,7 +55,7 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
         separate_input_output_schemas=False,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
-    for feature in (predictions, datasets, jobs, registry, workers, health):
+    for feature in (predictions, datasets, jobs, registry, plots, workers, health):
         app.include_router(feature.router)
     app.add_route("/", lambda _: RedirectResponse("docs"), include_in_schema=False)
     openapi.complete(app.openapi(), bodies=[PredictRequest])

@@ -21,6 +21,9 @@ Result = TypeVar("Result")
 CHILD_ENVIRONMENT = {
     # NumPy's threads would spin on the cores that torch and Arrow are using.
     "OPENBLAS_NUM_THREADS": "1",
+    # By default torch's idle threads spin for milliseconds, which starves its busy ones whenever
+    # another process wants a core: a job then takes ten times as long, rather than twice.
+    "GOMP_SPINCOUNT": "1000",
 }
 
 
@@ -66,6 +69,10 @@ class Child:
             self._process = start_process(
                 __name__, str(descriptor), self._warm_up, keep=(descriptor,)
             )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def submit(self, function: Callable[..., object] | str, *arguments: object) -> None:
         if self._process.poll() is not None:

@@ -1,6 +1,5 @@
 """The connection to SQLite or Postgres, and what all tables share."""
 
-import sqlite3
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -12,7 +11,9 @@ from sqlalchemy.orm import DeclarativeBase, Session, sessionmaker
 from service.errors import StartupError
 from service.settings import Settings
 
-SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON")
+SQLITE_SETUP = ("PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL", "PRAGMA foreign_keys=ON")
+# A frozen process must not hold a job's row against the worker that takes over from it.
+POSTGRES_SETUP = ("SET idle_in_transaction_session_timeout = '20s'",)
 LOCK_WAIT_SECONDS = 30
 
 Json = sa.JSON(none_as_null=True)
@@ -89,14 +90,13 @@ class Database:
             json_serializer=lambda value: orjson.dumps(value).decode(),
             json_deserializer=orjson.loads,
         )
-        if self.is_sqlite:
-            sa.event.listen(self.engine, "connect", _configure_sqlite)
+        sa.event.listen(self.engine, "connect", self._configure)
         self.begin = sessionmaker(self.engine, expire_on_commit=False).begin
 
-
-def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
-    for pragma in SQLITE_PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")
+    def _configure(self, connection: Any, _record: object) -> None:
+        for statement in SQLITE_SETUP if self.is_sqlite else POSTGRES_SETUP:
+            connection.execute(statement)
+        connection.commit()
 
 
 def is_sqlite(session: Session) -> bool:

@@ -51,7 +51,8 @@ def provisional(database: Database, storage: Storage, key: str, writer: str) -> 
 
 
 def keep(session: Session, key: str) -> None:
-    if not session.scalar(sa.delete(Garbage).where(Garbage.key == key).returning(Garbage.key)):
+    unlist = sa.delete(Garbage).where(Garbage.key == key, Garbage.writer.is_not(None))
+    if not session.scalar(unlist.returning(Garbage.key)):
         raise UnavailableError("storage_too_slow", "Storing the files took too long. Try again.")
 
 
@@ -66,11 +67,16 @@ def collect(database: Database, storage: Storage) -> None:
     for key in keys:
         try:
             _remove_if_listed(database, storage, key)
-        except OSError as error:
+        except Exception as error:  # S3 clients raise errors of their own
             log.warning("cannot remove files yet", key=key, error=str(error))
 
 
 def _remove_if_listed(database: Database, storage: Storage, key: str) -> None:
+    # Taking the key from its writer first means that it cannot be kept any more.
     with database.begin() as session:
-        if session.scalar(sa.delete(Garbage).where(Garbage.key == key).returning(Garbage.key)):
-            storage.remove(key)
+        condemn = sa.update(Garbage).where(Garbage.key == key).values(due=0, writer=None)
+        listed = session.scalar(condemn.returning(Garbage.key))
+    if listed:
+        storage.remove(key)
+        with database.begin() as session:
+            session.execute(sa.delete(Garbage).where(Garbage.key == key))

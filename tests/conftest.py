@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.postgres import Postgres, find_postgres
+from tests.support.processes import serve
+from tests.support.requirements import require
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -15,3 +19,30 @@ def public_data():
     if not folder:
         pytest.skip("GRADFIT_TEST_DATA does not name the folder of public tables")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require(find_postgres(), "Postgres is not installed")
+    with Postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def new_database(request):
+    """Makes the URL of an empty database; None stands for the default SQLite file."""
+    if request.param == "sqlite":
+        return lambda: None
+    return request.getfixturevalue("postgres").new_database
+
+
+@pytest.fixture(scope="session")
+def server(new_database, tmp_path_factory):
+    """One `gradfit serve` on each database, for the tests that do it no harm."""
+    with serve(tmp_path_factory.mktemp("server"), database_url=new_database()) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def api(server):
+    return server.api

@@ -8,7 +8,7 @@ from scipy import stats
 from torch import Tensor
 
 from models.encoder import Encoder
-from models.equations import Coefficient, Equation
+from models.equations import INTERCEPT, Coefficient, Equation
 from models.linear.curvature import Factor
 from models.linear.problem import LinearProblem
 from models.losses import Squared
@@ -29,7 +29,7 @@ def in_own_units(theta: Tensor, encoder: Encoder) -> Tensor:
 def describe(theta: Tensor, encoder: Encoder) -> list[Equation]:
     if theta.numel() > MAX_DESCRIBED:
         return []
-    names = [*encoder.feature_names(), "(intercept)"]
+    names = [*encoder.feature_names(), INTERCEPT]
     return [
         _arrange(
             [Coefficient(feature=n, value=v) for n, v in zip(names, own, strict=True)], encoder
@@ -53,7 +53,7 @@ def describe_with_uncertainty(
         freedom, variance = math.inf, 1 / len(rows)
 
     values = in_own_units(theta, encoder)[:, 0].numpy()
-    errors = in_own_units(factor.root, encoder).norm(dim=1).numpy() * math.sqrt(variance)
+    errors = np.hypot.reduce(in_own_units(factor.root * math.sqrt(variance), encoder).numpy(), 1)
     known = ~factor.undetermined.numpy() & (errors > 0)
     margins = errors * stats.t.ppf((1 + CONFIDENCE) / 2, freedom)
     p_values = 2 * stats.t.sf(np.abs(values) / np.where(known, errors, 1), freedom)
@@ -67,7 +67,7 @@ def describe_with_uncertainty(
         )
         if known[index]
         else Coefficient(feature=name, value=values[index])
-        for index, name in enumerate([*encoder.feature_names(), "(intercept)"])
+        for index, name in enumerate([*encoder.feature_names(), INTERCEPT])
     ]
     return [_arrange(entries, encoder)]
 

@@ -16,7 +16,7 @@ from models.rows import Rows
 MAX_MATRIX_CELLS = 2560**2
 MAX_QR_WORK = 2e10
 CG_STEPS = 500
-CG_TOLERANCE = 1e-4
+CG_TOLERANCE = 1e-3
 
 
 class Curvature(Protocol):
@@ -76,6 +76,7 @@ class Factor(NamedTuple):
     undetermined: Tensor
     """For each weight, whether others can stand in for it exactly."""
     rank: int
+    ill_conditioned: bool
 
 
 class MatrixCurvature:
@@ -101,7 +102,7 @@ class MatrixCurvature:
             inverse = torch.linalg.solve_triangular(lower, torch.eye(size).double(), upper=False)
             # The sum is the trace of the inverse, which bounds the condition number.
             if inverse.square().sum() < precision**-0.7:
-                return Factor(scale * inverse.T, dead, int((~dead).sum()))
+                return Factor(scale * inverse.T, dead, int((~dead).sum()), False)
         if len(self._problem.rows) * size**2 <= MAX_QR_WORK:
             _, singular, right = torch.linalg.svd(self._triangular_root(scale))
             vectors, kept = right.T, singular > singular[0] * precision**0.77
@@ -109,7 +110,8 @@ class MatrixCurvature:
             squares, vectors = torch.linalg.eigh(unit * ~dead)
             singular, kept = squares.abs().sqrt(), squares > squares[-1] * precision**0.8
         undetermined = vectors[:, ~kept].square().sum(1) > precision**0.5
-        return Factor(scale * vectors[:, kept] / singular[kept], undetermined, int(kept.sum()))
+        root = scale * vectors[:, kept] / singular[kept]
+        return Factor(root, undetermined, int(kept.sum()), True)
 
     def _triangular_root(self, scale: Tensor) -> Tensor:
         """R of the design's QR decomposition, which loses half the digits that XᵀX does."""
@@ -149,8 +151,13 @@ class ImplicitCurvature:
         ridge: Tensor = problem.l2 * problem.penalised + self._damping * self.diagonal
         return to_host(total) * problem.free / len(problem.rows) + ridge * vector
 
+    def _precondition(self, vector: Tensor) -> Tensor:
+        solved = self._solve_by_output(vector)
+        # Moving all classes alike changes nothing, so the search is kept out of that direction.
+        return solved - solved.mean(1, keepdim=True) if solved.shape[1] > 1 else solved
+
     @cached_property
-    def _precondition(self) -> Callable[[Tensor], Tensor]:
+    def _solve_by_output(self) -> Callable[[Tensor], Tensor]:
         if not fits_in_matrix(self._problem):
             return torch.where(self.diagonal > 0, 1 / self.diagonal, 0).mul
         scale, unit = _equilibrate(_hessian_by_output(self._problem, self._theta))

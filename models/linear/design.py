@@ -1,5 +1,7 @@
 """Products with the design matrix X = [numbers | one-hot levels | 1], which is never formed."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -27,6 +29,24 @@ def transposed_times(rows: Rows, per_row: Tensor) -> Tensor:
     """Xᵀ·v"""
     by_number = (per_row.T @ rows.numbers).T
     return torch.cat([by_number, _sum_by_level(rows, per_row), per_row.sum(0, keepdim=True)])
+
+
+def transposed_times_carefully(rows: Rows, per_row: Tensor) -> Tensor:
+    """Xᵀ·v with five more digits, at three times the cost, for sums that cancel almost wholly.
+
+    The leading bits of both factors are split off, so few that their products add up exactly.
+    """
+    (x_high, x_low), (v_high, v_low) = _split_bits(rows.numbers), _split_bits(per_row)
+    high = replace(rows, numbers=x_high)
+    rest = transposed_times(high, v_low)
+    rest[: x_low.shape[1]] += x_low.T @ per_row
+    return transposed_times(high, v_high) + rest
+
+
+def _split_bits(values: Tensor) -> tuple[Tensor, Tensor]:
+    carrier = values.abs().amax(0) * 2.0**35
+    high = (values + carrier) - carrier
+    return high, values - high
 
 
 def _sum_by_level(rows: Rows, per_row: Tensor) -> Tensor:

@@ -71,11 +71,15 @@ class _Descent:
         # Least squares is refined to the last digit, since each further step costs one pass.
         exact = self.quadratic and not problem.l1 and fits_in_matrix(problem)
         self.tolerance = tolerance or problem.precision ** (1.4 if exact else 0.85)
-        self.noise = 100 * problem.precision * self.point.objective
+        # Below this, rounding hides a fall in the objective, and steps are taken on trust. An
+        # exact Hessian earns that trust sooner, and an ill-conditioned problem needs it.
+        rounding = problem.precision**0.5 if exact else 100 * problem.precision
+        self.noise = rounding * self.point.objective
         enough = max(HESSIAN_ROWS, HESSIAN_ROWS_PER_FEATURE * problem.rows.width)
         self.most_rows = min(len(problem.rows), MAX_HESSIAN_CELLS // problem.loss.outputs)
         self.sample = problem.rows if self.quadratic else problem.rows.sample(enough)
         self.curvature = self._measure()
+        self.matrix = cast(MatrixCurvature, self.curvature) if exact else None
 
     def steps(self) -> Iterator[Step]:
         previous = math.inf
@@ -84,9 +88,9 @@ class _Descent:
             step, gain = self._propose(previous)
             unmeasurable = gain <= self.noise
             if gain <= self.tolerance * point.objective or (unmeasurable and gain > previous / 4):
-                known = self.quadratic and isinstance(self.curvature, MatrixCurvature)
-                matrix = cast(MatrixCurvature, self.curvature) if known else None
-                yield Step(point, point.theta + step, final=True, converged=True, matrix=matrix)
+                yield Step(
+                    point, point.theta + step, final=True, converged=True, matrix=self.matrix
+                )
                 return
             if reached := self._search(step, gain, trust=unmeasurable):
                 self.point, previous = reached, gain
@@ -121,11 +125,12 @@ class _Descent:
 
     def _search(self, step: Tensor, gain: float, trust: bool) -> Point | None:
         """Halve the step until the objective falls. A sampled Hessian gets few tries."""
+        carefully = self.matrix is not None and self.matrix.factor.ill_conditioned
         for halvings in range(MAX_HALVINGS if len(self.sample) >= self.most_rows else 3):
             length = 0.5**halvings
-            reached = self.problem.evaluate(self.point.theta + length * step)
+            reached = self.problem.evaluate(self.point.theta + length * step, carefully)
             allowed = self.noise if trust else -1e-4 * length * gain
-            if reached.objective - self.point.objective <= allowed or (trust and self.quadratic):
+            if reached.objective - self.point.objective <= allowed:
                 return reached
         return None
 

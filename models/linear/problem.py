@@ -67,15 +67,16 @@ class LinearProblem:
     def l1_penalty(self, theta: Tensor) -> float:
         return self.l1 * float(theta[:-1].abs().sum()) if self.l1 else 0.0
 
-    def evaluate(self, theta: Tensor) -> Point:
+    def evaluate(self, theta: Tensor, carefully: bool = False) -> Point:
         """One pass over the rows."""
+        pull_back = design.transposed_times_carefully if carefully else design.transposed_times
         weights = to_device(theta, self.rows)
         total, gradient = weights.new_zeros(()), torch.zeros_like(weights)
         for block in self.rows.blocks():
             outputs = design.times(block, weights)
             total += block.weigh(self.loss.value(outputs, block.target)).sum()
             slope = block.weigh(self.loss.slope(outputs, block.target))
-            gradient += design.transposed_times(block, slope)
+            gradient += pull_back(block, slope)
         loss = float(total) / len(self.rows)
         shrinkage = self.l2 * self.penalised * theta
         return Point(

@@ -36,20 +36,32 @@ def drop_records_after(session: Session, job_id: str, epoch: int) -> None:
 
 def read_history(session: Session, job: Job, query: HistoryQuery) -> dict[str, Any]:
     """A page as plain data, since building 10,000 models costs more than reading their rows."""
-    per = _stored_as(session, job) if query.per == "step" else "epoch"
+    items = _read(session, job, query.per, HistoryEntry.number > query.cursor, query.limit + 1)
+    cursor = str(items[query.limit - 1][query.per]) if len(items) > query.limit else None
+    return {"items": items[: query.limit], "next_cursor": cursor}
+
+
+def read_overview(session: Session, job: Job, per: str) -> list[dict[str, Any]]:
+    """The whole history, thinned evenly if it is too long to draw."""
+    every = 1 if per == "step" else job.epoch // MAX_RECORDED_STEPS + 1
+    return _read(session, job, per, (HistoryEntry.number - 1) % every == 0, None)
+
+
+def _read(
+    session: Session, job: Job, per: str, wanted: sa.ColumnElement[bool], limit: int | None
+) -> list[dict[str, Any]]:
+    stored_as = _stored_as(session, job) if per == "step" else "epoch"
     columns = [getattr(HistoryEntry, name) for name in (*_ALWAYS, *_FOR_SMALL_MODELS)]
-    select = sa.select(HistoryEntry.number, *columns).where(
-        HistoryEntry.job_id == job.id, HistoryEntry.per == per, HistoryEntry.number > query.cursor
+    if per == "step":
+        columns.insert(0, HistoryEntry.number.label("step"))
+    select = sa.select(*columns).where(
+        wanted, HistoryEntry.job_id == job.id, HistoryEntry.per == stored_as
     )
-    select = select.order_by(HistoryEntry.number).limit(query.limit + 1)
-    rows = session.connection().execute(select).all()
-    names = _ALWAYS + _FOR_SMALL_MODELS if rows and rows[0].weights else _ALWAYS
-    if query.per == "step":
-        items = [dict(zip(("step", *names), row, strict=False)) for row in rows[: query.limit]]
-    else:
-        items = [dict(zip(names, row[1:], strict=False)) for row in rows[: query.limit]]
-    cursor = str(rows[query.limit - 1].number) if len(rows) > query.limit else None
-    return {"items": items, "next_cursor": cursor}
+    rows = session.connection().execute(select.order_by(HistoryEntry.number).limit(limit)).all()
+    names = [column.key for column in columns]
+    if rows and rows[0].weights is None:
+        names = names[: -len(_FOR_SMALL_MODELS)]
+    return [dict(zip(names, row, strict=False)) for row in rows]
 
 
 def _stored_as(session: Session, job: Job) -> str:

@@ -1,6 +1,7 @@
 import hashlib
 
 import sqlalchemy as sa
+import structlog
 from sqlalchemy.orm import Session, selectinload
 
 from models.errors import InvalidInputError
@@ -52,6 +53,7 @@ def submit_job(session: Session, queue: Queue, request: JobCreate, key: str | No
         raise not_found("dataset", request.dataset_id)
     queue.add(session, Turn(job.id, job.ticket), job.device)
     announce(session)
+    structlog.get_logger().info("job submitted", job_id=job.id)
     return job
 
 

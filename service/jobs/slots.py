@@ -67,9 +67,9 @@ class Slots:
             job = transitions.start(session, turn, self._worker_id)
         if job is None:
             return
-        log.info("job started", device=slot.device, attempt=job.attempts)
         try:
             slot.child.submit(RUN_TURN, turn, slot.device, self._worker_id)
+            log.info("job started", device=slot.device, attempt=job.attempts, pid=slot.child.pid)
             self._watch(slot.child, turn, job.time_limit)
         except ChildDiedError as error:
             self._requeue(turn, fault=f"its process ended with {error}")

@@ -55,6 +55,7 @@ def finish(session: Session, turn: Turn, status: Status, **values: Any) -> Job |
     job = update(session, turn, status=status, finished_at=utc_now(), **values)
     if job:
         announce(session)
+    if job and (job.checkpoint or job.ticket > 1 or status != "succeeded"):
         garbage.discard(session, checkpoints_key(job.id))
     return job
 

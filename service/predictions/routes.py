@@ -1,8 +1,11 @@
+import re
+
 from anyio import to_thread
 from fastapi import Request, Response
 from pydantic import ValidationError
 
 from models.cells import cells_from_table
+from models.errors import InvalidInputError
 from service.context import Context
 from service.http.bodies import parse_json, read_within
 from service.http.examples import PREDICTIONS, TABLE
@@ -18,6 +21,7 @@ from service.reading import read_columns
 # Up to about a millisecond of work is done on the event loop: a thread would cost more.
 INLINE_BYTES = 64 * 1024
 INLINE_OPERATIONS = 5_000_000
+_FILE_TYPES = re.compile(r"text/csv|multipart/|application/(octet-stream|vnd\.)")
 
 router = feature_router("", "predictions")
 
@@ -45,6 +49,8 @@ async def predict(request: Request) -> Response:
     """Send JSON rows or columns, or with `?model=` a file in any format that can be uploaded."""
     context = await context_of(request)
     is_file = request.scope["query_string"] and "model" in request.query_params
+    if not is_file and _FILE_TYPES.match(request.headers.get("content-type", "")):
+        raise InvalidInputError("invalid_request", "Name the model for a file with ?model=NAME.")
     answer = await (_predict_file if is_file else _predict_json)(context, request)
     return Response(answer, media_type="application/json")
 

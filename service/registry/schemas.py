@@ -58,3 +58,19 @@ class Card(BaseModel):
 
 class ModelRead(Card, ModelSummary):
     pass
+
+
+class LandscapeQuery(BaseModel, extra="forbid"):
+    feature: str | None = Field(
+        default=None, description="The weight to move; the first if left out"
+    )
+    start: float | None = Field(default=None, ge=-1e150, le=1e150)
+    stop: float | None = Field(default=None, ge=-1e150, le=1e150)
+    points: int = Field(default=41, ge=2, le=1001)
+
+
+class LandscapeRead(BaseModel):
+    feature: str
+    fitted: float
+    weights: list[float]
+    losses: list[float | None] = Field(description="Without the penalty; null where it overflows")

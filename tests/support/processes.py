@@ -1,12 +1,14 @@
 """Real gradfit processes for tests and benchmarks."""
 
+import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -51,6 +53,7 @@ class Gradfit:
         self.data_dir = Path(settings.setdefault("data_dir", self.folder / "data"))
         self._command = [executable, *arguments]
         self._settings = {"port": 0, **settings}
+        self.database_url = settings.get("database_url")
         self._starts = 0
         self.api = None
         self.start()
@@ -72,6 +75,11 @@ class Gradfit:
     @property
     def output(self):
         return self._output.read_text()
+
+    def log(self):
+        return [
+            json.loads(line) for line in self.output.splitlines(True) if re.match(r"\{.*\n", line)
+        ]
 
     def ready(self):
         def announced():
@@ -97,17 +105,26 @@ class Gradfit:
     def trainers(self):
         return self.descendants("service.jobs.runner")
 
+    def signal_all(self, number):
+        for process in (psutil.Process(self.process.pid), *self.descendants()):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
     def kill(self):
         """As a power cut would: nothing gets to tidy up."""
-        family = self.descendants()
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.suspend()
-        self.process.kill()
+        if self.process.poll() is None:
+            self.signal_all(signal.SIGSTOP)
+            self.signal_all(signal.SIGKILL)
         self.process.wait()
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+
+    @contextmanager
+    def write_lock(self):
+        if self.database_url:
+            yield
+            return
+        with closing(sqlite3.connect(self.data_dir / "gradfit.db", timeout=30)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)

@@ -1,0 +1,77 @@
+"""Loss landscapes of stored models."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from models.equations import INTERCEPT
+from models.errors import InvalidInputError
+from models.history import MAX_SHOWN_WEIGHTS
+from models.landscape import CONTOUR_POINTS, Landscape
+from service.context import Context
+from service.datasets.files import open_table
+from service.datasets.tables import Dataset
+from service.errors import ConflictError
+from service.registry.operations import read_model
+from service.registry.schemas import LandscapeQuery, LandscapeRead, ModelRead
+
+
+class Descent(NamedTuple):
+    names: tuple[str, str]
+    path: tuple[list[float], list[float]]
+    grids: tuple[list[float], list[float]]
+    losses: list[list[float]]
+
+
+def _open(context: Context, reference: str) -> tuple[ModelRead, Landscape]:
+    with context.database.begin() as session:
+        model = read_model(session, reference)
+        dataset = session.get(Dataset, model.dataset_id) if model.dataset_id else None
+    if dataset is None:
+        raise ConflictError("dataset_deleted", "This needs the model's dataset, which is gone.")
+    predictor = context.models.load(model.id).predictor
+    return model, Landscape(predictor, open_table(context.storage, dataset))
+
+
+def loss_landscape(context: Context, reference: str, query: LandscapeQuery) -> LandscapeRead:
+    model, landscape = _open(context, reference)
+    feature = query.feature or landscape.names[0]
+    index = landscape.index_of(feature)
+    values = {INTERCEPT: model.intercept} | {c.feature: c.value for c in model.coefficients or ()}
+    fitted = values.get(feature) or 0.0
+    reach = abs(fitted) or 1.0
+    start = fitted - reach if query.start is None else query.start
+    stop = fitted + reach if query.stop is None else query.stop
+    weights = torch.linspace(start, stop, query.points, dtype=torch.float64)
+    losses = landscape.along(index, weights - fitted).tolist()
+    return LandscapeRead(
+        feature=feature,
+        fitted=fitted,
+        weights=weights.tolist(),
+        losses=[loss if math.isfinite(loss) else None for loss in losses],
+    )
+
+
+def descent(
+    context: Context, model_id: str, visited: list[list[float]], x: str | None, y: str | None
+) -> Descent:
+    """The path of two weights through `visited`, over the loss with the others at their last."""
+    _, landscape = _open(context, model_id)
+    others = [name for name in landscape.names if name not in (x, y)]
+    names = [name or (others.pop(0) if others else "") for name in (x, y)]
+    if not visited or not all(names) or names[0] == names[1]:
+        raise InvalidInputError(
+            "no_descent_path",
+            f"A descent path needs two different weights of a model with 2 to {MAX_SHOWN_WEIGHTS}.",
+        )
+    grids, paths = {}, []
+    for index in map(landscape.index_of, names):
+        path = [weights[index] for weights in visited]
+        margin = 0.25 * ((max(path) - min(path)) or abs(path[0]) or 1.0)
+        low, high = min(path) - margin, max(path) + margin
+        grids[index] = torch.linspace(low, high, CONTOUR_POINTS, dtype=torch.float64)
+        paths.append(path)
+    across, up = (grid.tolist() for grid in grids.values())
+    losses = landscape.around(visited[-1], grids).tolist()
+    return Descent((names[0], names[1]), (paths[0], paths[1]), (across, up), losses)

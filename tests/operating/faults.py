@@ -1,0 +1,28 @@
+"""A job long enough to interrupt, and the proof that an interruption left no mark."""
+
+from tests.support.processes import eventually
+
+EPOCHS = 700
+LONG = {"training": {"optimizer": "sgd", "epochs": EPOCHS, "batch_size": 10, "momentum": 0.5}}
+QUICK_RECOVERY = {"checkpoint_interval": 0.1, "worker_timeout": 3}
+
+
+def under_way(api, job, beyond=0):
+    """Wait until the job has gone on past a checkpoint or two, and return it."""
+
+    def advanced():
+        now = api.job(job)
+        assert now["status"] in ("queued", "running"), now
+        return now["status"] == "running" and now["progress"]["epoch"] > beyond + 30 and now
+
+    return eventually(advanced)
+
+
+def assert_unmarked(api, job, undisturbed):
+    """`undisturbed` is the history of the same job when nothing went wrong."""
+    job = api.wait(job)
+    assert [item["epoch"] for item in undisturbed] == list(range(1, EPOCHS + 1))
+    assert api.history(job) == undisturbed
+    models = [model for model in api.read("/models")["items"] if model["job_id"] == job["id"]]
+    assert [model["id"] for model in models] == [job["model_id"]]
+    return job

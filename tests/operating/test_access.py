@@ -1,0 +1,68 @@
+import re
+import stat
+
+import pytest
+
+from service.http.access import configure_access
+from service.settings import Settings
+from tests.support.api import Api, problem
+from tests.support.processes import serve
+from tests.support.tables import homes
+
+PREDICT_KEY = "only-for-predictions"
+
+
+@pytest.mark.parametrize(
+    ("headers", "code"),
+    [
+        ({"Host": "rebound.example"}, "foreign_host"),
+        ({"Host": "localhost.example:80"}, "foreign_host"),
+        ({"Host": "127.0.0.1.example"}, "foreign_host"),
+        ({"Origin": "https://site.example"}, "cross_site"),
+        ({"Origin": "http://127.0.0.1:1"}, "cross_site"),
+        ({"Origin": "null"}, "cross_site"),
+    ],
+)
+def test_a_web_page_cannot_drive_a_keyless_server(api, headers, code):
+    problem(api.post("/datasets", content="a,b\n1,2\n", headers=headers), 403, code)
+
+
+@pytest.mark.parametrize("host", ["localhost:8000", "LOCALHOST", "127.0.0.1:9", "[::1]:8000"])
+def test_its_own_pages_can(api, host):
+    assert api.get("/jobs", headers={"Host": host, "Origin": f"http://{host}"}).status_code == 200
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1", "gradfit.example"])
+def test_any_other_address_gets_a_key_that_is_kept_private_and_shown_once(tmp_path, host):
+    first, second = (configure_access(Settings(host=host, data_dir=tmp_path)) for _ in range(2))
+    assert first.key == second.key == (tmp_path / "api-key").read_bytes().strip()
+    assert len(first.key) > 40
+    assert stat.S_IMODE((tmp_path / "api-key").stat().st_mode) == 0o600
+    assert first.key.decode() in first.greeting
+    assert first.key.decode() not in second.greeting
+
+
+def test_the_two_keys(tmp_path):
+    with serve(tmp_path, predict_key=PREDICT_KEY, worker_slots=1) as server:
+        key = re.search(r"shown this once: (\S+)", server.output)[1]
+        stranger = server.api
+        with Api(server.url, key) as owner, Api(server.url, PREDICT_KEY) as client:
+            job = owner.train(owner.upload(homes()), "rent")
+            assert client.predict_file(job, homes()) == owner.predict_file(job, homes())
+            assert owner.get("/jobs", headers={"Host": "gradfit.example"}).status_code == 200
+
+            for path, operations in stranger.read("/openapi.json")["paths"].items():
+                for method, operation in operations.items():
+                    address = re.sub(r"\{\w+\}", "x", path)
+                    if path.startswith("/health"):
+                        assert stranger.request(method, address).status_code == 200
+                        continue
+                    assert {"key": []} in operation["security"]
+                    problem(stranger.request(method, address), 401, "unauthorized")
+                    refused = client.request(method, address).status_code == 403
+                    assert refused != (path == "/predict"), path
+            for wrong in (f"Bearer {key}x", f"Basic {key}", "Bearer é".encode(), key):
+                refusal = stranger.get("/jobs", headers={"Authorization": wrong})
+                assert refusal.headers["www-authenticate"] == "Bearer"
+    assert server.output.count(key) == 1
+    assert PREDICT_KEY not in server.output

@@ -1,0 +1,129 @@
+"""Processes that are killed or stopped in the middle of a job."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.operating.faults import LONG, assert_unmarked, under_way
+from tests.support.api import problem
+from tests.support.processes import eventually, is_gone, serve
+from tests.support.tables import ENDLESS, homes
+
+
+@pytest.fixture(scope="module")
+def victim(new_database, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("victim")
+    with serve(folder, database_url=new_database(), checkpoint_interval=0.1) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def dataset(victim):
+    return victim.api.upload(homes())
+
+
+def trainer_of(server, job):
+    """The child that runs a job, by the process id that the worker logged for it."""
+    starts = [line for line in server.log() if line["event"] == "job started"]
+    pid = [line["pid"] for line in starts if line["job_id"] == job["id"]][-1]
+    return next(child for child in server.trainers() if child.pid == pid)
+
+
+def test_a_job_resumes_after_its_process_and_then_its_worker_is_killed(
+    victim, dataset, undisturbed
+):
+    job = victim.api.submit(dataset, "rent", **LONG)
+    reached = under_way(victim.api, job)["progress"]["epoch"]
+    trainer_of(victim, job).kill()
+    eventually(lambda: victim.api.job(job)["attempts"] == 2)
+    under_way(victim.api, job, beyond=reached)
+    orphans = victim.trainers()
+    victim.descendants("service.worker")[0].kill()
+
+    assert assert_unmarked(victim.api, job, undisturbed)["attempts"] == 3
+    resumptions = [line for line in victim.log() if line["event"] == "job resumes"]
+    assert [line["job_id"] for line in resumptions] == [job["id"]] * 2
+    assert 0 < resumptions[0]["epoch"] < resumptions[1]["epoch"]
+    assert all(map(is_gone, orphans))
+    eventually(lambda: not list(victim.data_dir.glob("files/checkpoints/*")))
+
+
+@pytest.mark.parametrize(("number", "attempts"), [(signal.SIGKILL, 2), (signal.SIGTERM, 1)])
+def test_all_that_was_acknowledged_survives_a_restart(
+    victim, dataset, undisturbed, number, attempts
+):
+    api, row = victim.api, [{"area": 70, "district": "north", "rooms": 2}]
+    finished = api.train(dataset, "rent")
+    prediction = api.predict(finished, row)
+    job = api.submit(dataset, "rent", **LONG)
+    under_way(api, job)
+    last_upload, family = api.upload(homes(7)), victim.descendants()
+    if number == signal.SIGKILL:
+        victim.kill()
+    else:
+        assert victim.stop(number) == 0
+        assert all(map(is_gone, family))
+
+    victim.start().ready()
+    assert api.predict(finished, row) == prediction
+    assert len(api.read(f"/datasets/{last_upload['id']}/rows")["rows"]) == 7
+    assert assert_unmarked(api, job, undisturbed)["attempts"] == attempts
+    assert len(api.read("/workers")["items"]) == 1
+    assert len(list(victim.data_dir.glob("scratch/*_*"))) == 2
+
+
+def test_a_job_that_keeps_dying_fails_and_harms_no_neighbour(victim, dataset):
+    api = victim.api
+    neighbour, doomed = (api.submit(dataset, "rent", **ENDLESS) for _ in range(2))
+    for attempt in (1, 2, 3):
+        eventually(lambda attempt=attempt: api.job(doomed)["attempts"] == attempt)
+        under_way(api, doomed, beyond=api.job(doomed)["progress"]["epoch"] - 29)
+        trainer_of(victim, doomed).kill()
+    error = api.wait(doomed, "failed")["error"]
+    assert error["code"] == "crashed"
+    assert "3 times" in error["detail"]
+    assert "SIGKILL" in error["detail"]
+    assert (api.job(neighbour)["status"], api.job(neighbour)["attempts"]) == ("running", 1)
+    api.post(f"/jobs/{neighbour['id']}/cancel")
+
+
+def test_a_cancelled_job_that_does_not_answer_is_killed(victim, dataset):
+    job = victim.api.submit(dataset, "rent", training={"optimizer": "sgd", "epochs": 10**6})
+    under_way(victim.api, job)
+    stuck = trainer_of(victim, job)
+    # While this holds SQLite's write lock the child cannot, so it is not frozen with it.
+    with victim.write_lock():
+        stuck.suspend()
+    victim.api.post(f"/jobs/{job['id']}/cancel")
+    eventually(lambda: is_gone(stuck))
+    assert victim.api.train(dataset, "rent")["attempts"] == 1
+
+
+def test_dead_idle_children_cost_nothing(victim, dataset):
+    children = victim.descendants("service.children")
+    for child in children:
+        child.kill()
+    eventually(lambda: all(map(is_gone, children)))
+    assert victim.api.train(victim.api.upload(homes()), "rent")["attempts"] == 1
+
+
+def test_a_parser_that_dies_fails_only_its_upload(victim):
+    (parser,) = victim.descendants("service.parsers")
+    parser.suspend()
+    with ThreadPoolExecutor() as pool:
+        upload = pool.submit(victim.api.post, "/datasets", content="a,b\n1,2\n")
+        eventually(
+            lambda: [p for p in victim.data_dir.glob("scratch/api_*/*/upload") if p.stat().st_size]
+        )
+        assert victim.api.upload(homes())["rows"] == 200
+        parser.kill()
+        problem(upload.result(), 422, "parser_crashed")
+    assert victim.api.upload(homes())["rows"] == 200
+
+
+def test_killing_the_api_alone_leaves_no_process(victim):
+    family = victim.descendants()
+    victim.process.kill()
+    victim.process.wait()
+    eventually(lambda: all(map(is_gone, family)))

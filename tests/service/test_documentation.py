@@ -1,0 +1,110 @@
+"""The OpenAPI document, and Swagger UI in a real browser."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.processes import serve
+from tests.support.requirements import require
+
+KEY = "a-key-for-the-browser"
+
+
+@pytest.fixture(scope="module")
+def keyed(tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("keyed"), api_key=KEY) as server:
+        yield server
+
+
+def operations(api):
+    paths = api.read("/openapi.json")["paths"]
+    return {(m, path): operation for path in paths for m, operation in paths[path].items()}
+
+
+def run_examples(api):
+    """Send every example of every body, in the order that a newcomer would."""
+    described = operations(api)
+    order = ["/datasets", "/jobs", "/predict"]
+    with_bodies = [route for route, operation in described.items() if "requestBody" in operation]
+    for method, path in sorted(with_bodies, key=lambda route: order.index(route[1])):
+        sent = []
+        for media_type, content in described[method, path]["requestBody"]["content"].items():
+            if "example" in content:
+                query = {"model": "rent"} if path == "/predict" else {}
+                headers = {"Content-Type": media_type}
+                sent.append(
+                    api.request(
+                        method, path, content=content["example"], params=query, headers=headers
+                    )
+                )
+            for example in content.get("examples", {}).values():
+                sent.append(api.request(method, path, json=example["value"]))
+        assert sent, f"{path} has no example"
+        for response in sent:
+            assert response.is_success, response.text
+            if path == "/jobs":
+                api.wait(response.json())
+
+
+def test_every_route_has_a_summary_of_its_own(keyed):
+    for operation in operations(keyed.api).values():
+        # FastAPI's default is the function's name in title case.
+        assert (
+            operation["summary"] != operation["summary"].title() or " " not in operation["summary"]
+        )
+
+
+def test_every_example_runs_as_it_stands(keyed):
+    run_examples(keyed.api)
+
+
+def test_swagger_ui_goes_from_a_key_to_a_prediction_with_no_other_host(keyed):
+    chromium = require(shutil.which("chromium"), "Chromium is not installed")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        addresses, errors = [], []
+        page.on("request", lambda request: addresses.append(request.url))
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.goto(f"{keyed.url}/docs")
+        page.get_by_role("button", name="Authorize", exact=True).click()
+        page.locator(".modal-ux input").fill(KEY)
+        page.locator(".modal-ux button.authorize").click()
+        page.locator(".modal-ux button.btn-done").click()
+
+        def execute(path, media_type=None):
+            block = page.locator(f".opblock-post:has([data-path='{path}'])")
+            block.locator(".opblock-summary-control").click()
+            if media_type:
+                block.get_by_label("Request content type").select_option(media_type)
+                expect(block.locator("textarea")).to_contain_text("area")
+            with page.expect_response(lambda response: response.request.method == "POST") as sent:
+                block.get_by_role("button", name="Execute").click()
+            assert sent.value.ok, sent.value.text()
+            return sent.value.json()
+
+        assert execute("/datasets", "text/csv")["rows"] == 10
+        job = keyed.api.wait(execute("/jobs"))
+        answer = execute("/predict")
+    assert answer["model_id"] == job["model_id"]
+    assert 900 < answer["predictions"][0] < 1200
+    assert errors == []
+    assert [url for url in addresses if not url.startswith((keyed.url, "data:", "blob:"))] == []
+
+
+def test_generated_requests_meet_no_5xx_and_no_reply_outside_the_schema(keyed, tmp_path):
+    run_examples(keyed.api)
+    conformance = [
+        f"{part}_conformance" for part in ("status_code", "content_type", "response_schema")
+    ]
+    checks = ",".join(["not_a_server_error", *conformance])
+    examples = os.environ.get("GRADFIT_TEST_EXAMPLES", "8")
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{keyed.url}/openapi.json"]
+    command += ["--checks", checks, "--header", f"Authorization: Bearer {KEY}", "--seed", "0"]
+    command += ["--max-examples", examples, "--phases", "examples,fuzzing", "--no-color"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+    assert run.returncode == 0, run.stdout

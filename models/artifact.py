@@ -6,7 +6,7 @@ import orjson
 import safetensors.torch
 
 from models.errors import UnsupportedFormatError
-from models.networks import build_network
+from models.networks import Pieces, build_network
 from models.predictor import Manifest, Predictor
 
 FORMAT_VERSION = 1
@@ -35,7 +35,13 @@ def load(artifact: Artifact) -> Predictor:
             f"{FORMAT_VERSION}. Upgrade gradfit.",
         )
     manifest = Manifest.model_validate(fields)
-    network = build_network(manifest.spec.model, manifest.encoder, manifest.loss.outputs)
+    tensors = safetensors.torch.load(artifact.weights)
+    network = build_network(
+        manifest.spec.model,
+        manifest.encoder,
+        manifest.loss.outputs,
+        lambda: Pieces(tensors["pieces.columns"], tensors["pieces.table"]),
+    )
     # Assigning keeps the stored precision.
-    network.load_state_dict(safetensors.torch.load(artifact.weights), assign=True)
+    network.load_state_dict(tensors, assign=True)
     return Predictor(manifest, network.eval().requires_grad_(False))

@@ -1,7 +1,8 @@
 """Fitting one model to one set of training rows."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -12,13 +13,15 @@ from models.linear.coefficients import describe
 from models.linear.optimum import centre_levels, examine, pinned_weights
 from models.linear.problem import LinearProblem, to_host
 from models.linear.tuning import choose_huber_delta, choose_l2
-from models.networks import Linear, Network, build_network
+from models.networks import Ensemble, Linear, Network, Pieces, build_network
+from models.networks.curves import fit_pieces, sample_size
 from models.predictor import Manifest, Predictor
 from models.rows import Rows
 from models.spec import EarlyStopping
 from models.training.assembly import build_optimizer, build_validation
 from models.training.checkpoint import Monitor
 from models.training.diagnosis import Diagnosis
+from models.training.folds import Folds
 from models.training.loop import DivergenceError, Progress, run_epochs
 from models.training.objectives import RowsObjective
 from models.training.optimizer import Optimizer
@@ -28,6 +31,7 @@ from models.training.stopping import BestEpoch
 MAX_WEIGHTS = 100_000_000
 # A run that ends this many times worse than both its start and a constant has diverged.
 DIVERGED_RATIO = 1.5
+DIVERGENCE_ROWS = 2048
 # The penalty of the linear model that a network is compared with.
 REFERENCE_L2 = 0.01
 
@@ -37,6 +41,7 @@ class Fit(NamedTuple):
     equations: list[Equation]
     warnings: list[Notice]
     best_epoch: int | None
+    folds: Folds | None
 
 
 def settle(manifest: Manifest, rows: Rows) -> Manifest:
@@ -76,6 +81,9 @@ class Fitter:
         self.problem = _linear_problem(self.manifest, self.rows)
         self.loss_unit = self.manifest.target.scale**self.loss.degree
         self.network = self._untrained_network()
+        self.folds = None
+        if isinstance(self.network, Ensemble):
+            self.folds = Folds(self.network, self.loss, self.rows, self.spec.seed)
         stopping = self.spec.training.early_stopping
         self.best = (
             BestEpoch(self.network, stopping, self.loss_unit)
@@ -94,12 +102,22 @@ class Fitter:
             )
         if isinstance(network, Linear) and self.spec.model.fit_intercept and not self.spec.model.l1:
             network.load(centre_levels(to_host(network.theta), encoder))
+        if self.folds and self.manifest.target.classes:
+            self.folds.calibrate()
         predictor = Predictor(self.manifest, network.requires_grad_(False))
-        return Fit(predictor, equations, warnings, self.best.epoch if self.best else None)
+        return Fit(
+            predictor, equations, warnings, self.best.epoch if self.best else None, self.folds
+        )
 
     def _untrained_network(self) -> Network:
+        @cache
+        def pieces() -> Pieces:
+            with torch.device("cpu"):
+                sample = self.rows.sample(sample_size(self.rows.numbers.shape[1]))
+                return fit_pieces(sample.numbers.cpu(), len(self.rows))
+
         def build() -> Network:
-            return build_network(self.spec.model, self.manifest.encoder, self.loss.outputs)
+            return build_network(self.spec.model, self.manifest.encoder, self.loss.outputs, pieces)
 
         with torch.device("meta"):
             size = sum(parameter.numel() for parameter in build().parameters())
@@ -122,7 +140,9 @@ class Fitter:
             self.network,
             optimizer,
             self.spec.training.epochs or 1,
-            validate=build_validation(self.network, self.loss, self.validation, self.spec),
+            validate=build_validation(
+                self.network, self.loss, self.validation, self.folds, self.spec
+            ),
             best=self.best,
             loss_unit=self.loss_unit,
             monitor=self.monitor,
@@ -138,11 +158,15 @@ class Fitter:
 
     def _descend(self) -> list[Notice]:
         diagnosis = self._diagnosis()
-        start = self._training_loss()
+        sample = replace(self.problem, rows=self.rows.sample(DIVERGENCE_ROWS))
+        on_sample = RowsObjective(self.network.eval(), self.loss, sample.rows)
+        start = float(on_sample.value())
         try:
-            run = self._run(build_optimizer(self.network, self.loss, self.rows, self.spec))
-            constant = self.problem.evaluate(self.problem.constant_model()).loss
-            end = self._training_loss()
+            run = self._run(
+                build_optimizer(self.network, self.loss, self.rows, self.folds, self.spec)
+            )
+            constant = sample.evaluate(sample.constant_model()).loss
+            end = float(on_sample.value())
             if not end <= DIVERGED_RATIO * max(start, constant):
                 raise DivergenceError(run.epoch, end * self.loss_unit)
         except DivergenceError as error:
@@ -155,6 +179,3 @@ class Fitter:
     def _diagnosis(self) -> Diagnosis:
         untrained = copy.deepcopy(self.network)
         return Diagnosis(self.spec, self.manifest.encoder, untrained, self.loss, self.rows)
-
-    def _training_loss(self) -> float:
-        return float(RowsObjective(self.network.eval(), self.loss, self.rows).value().mean())

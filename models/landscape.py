@@ -31,8 +31,7 @@ class Landscape:
             manifest.encoder.feature_names() + [INTERCEPT] * manifest.spec.model.fit_intercept
         )
         split = split_table(table, manifest.target.column, manifest.spec)
-        refitted = manifest.spec.validation and manifest.spec.validation.refit
-        part = split.everything if refitted else split.training
+        part = split.everything if manifest.spec.refits else split.training
         weights = training_weights(part, manifest.target, manifest.spec, like=part)
         self._rows = encode_rows(table, part, weights, manifest, torch.device("cpu"))
 
@@ -64,7 +63,7 @@ class Landscape:
     def _losses(self, rows: Rows, thetas: Tensor) -> Tensor:
         """One loss for each column of `thetas`."""
         total = thetas.new_zeros(thetas.shape[1])
-        for block in rows.blocks(min(rows.block_size, rows_per_block(len(total)))):
+        for block in rows.blocks(rows_per_block(len(total))):
             losses = self._manifest.loss.value(design.times(block, thetas), block.target)
             total += block.weigh(losses).sum(0)
         return total / len(rows)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from models.columns import ColumnProfile
 from models.errors import MAX_REPORTED, InvalidInputError, Notice
+from models.recipes import MEMBERS, Recipe, ensemble_recipe, plain_recipe
 from models.selection import check_sample_weight, choose_features, choose_task, find_column
 from models.spec import (
     EarlyStopping,
@@ -22,10 +23,10 @@ from models.target import as_labels, weights_by_class
 FEWEST_ROWS_TO_VALIDATE = 50
 FEWEST_ROWS_TO_POOL = 100
 SOLVER_EPOCHS = 500
-NETWORK_STEPS = 3000
 RATE_SETTINGS = (
     "learning_rate",
     "schedule",
+    "warmup",
     "batch_size",
     "reduction",
     "normalize_gradient",
@@ -82,10 +83,8 @@ class _Planner:
         self.linear = spec.model.type == "linear"
         self.automatic = spec.training.optimizer == "auto"
         spelt_out = (spec.model.hidden, spec.model.activation, spec.model.dropout) != (None,) * 3
-        tuned = self.automatic and not spelt_out
-        self.ensemble = not self.linear and (
-            tuned if spec.model.ensemble is None else spec.model.ensemble
-        )
+        usual = MEMBERS if self.automatic and not spelt_out else 1
+        self.members = 1 if self.linear else spec.model.members or usual
 
     def resolve(self) -> JobSpec:
         validation = self._validation()
@@ -95,14 +94,18 @@ class _Planner:
                 f"validation.fraction {validation.fraction} leaves none of the {self.rows} rows "
                 "to train on. Lower it."
             )
+        served_rows = self.rows if validation.refit else training_rows
+        # Each member needs a row to hold out.
+        self.members = min(self.members, training_rows)
+        recipe = (ensemble_recipe if self.members > 1 else plain_recipe)(served_rows)
         least = 2 if self.rows >= FEWEST_ROWS_TO_POOL else 1
         return self.spec.model_copy(
             update={
                 "task": self.task,
                 "features": [column.name for column in self.inputs],
-                "model": self._model(self.rows if validation.refit else training_rows),
+                "model": self._model(served_rows, recipe),
                 "preprocessing": _fill(self.spec.preprocessing, min_level_rows=least),
-                "training": self._training(training_rows, validation.fraction > 0),
+                "training": self._training(served_rows, recipe, validation.fraction > 0),
                 "validation": validation,
             }
         )
@@ -116,7 +119,7 @@ class _Planner:
         return section.model_copy(update=defaults)
 
     def _validation(self) -> ValidationSpec:
-        can_refit = self.ensemble or (self.linear and self.automatic)
+        can_refit = self.members > 1 or (self.linear and self.automatic)
         validation = self.spec.validation
         if validation is None:
             enough = self.rows >= FEWEST_ROWS_TO_VALIDATE
@@ -126,7 +129,7 @@ class _Planner:
         reason = 'it needs held-out rows, and the ensemble or a linear model under "auto"'
         return self._drop(validation, ["refit"], reason)
 
-    def _model(self, served_rows: int) -> ModelSpec:
+    def _model(self, served_rows: int, recipe: Recipe) -> ModelSpec:
         model = _fill(self.spec.model, loss="log" if self.task == "classification" else "squared")
         if (model.loss == "log") != (self.task == "classification"):
             raise _conflict(f"The {model.loss} loss is not for {self.task}. Leave model.loss out.")
@@ -138,10 +141,12 @@ class _Planner:
             model = self._drop(model, ["quantile"], 'it is for loss "quantile"')
         if model.loss != "huber":
             model = self._drop(model, ["huber_delta"], 'it is for loss "huber"')
-        return self._linear_model(model, served_rows) if self.linear else self._network(model)
+        return (
+            self._linear_model(model, served_rows) if self.linear else self._network(model, recipe)
+        )
 
     def _linear_model(self, model: ModelSpec, served_rows: int) -> ModelSpec:
-        network_settings = ["ensemble", "hidden", "activation", "dropout"]
+        network_settings = ["members", "hidden", "activation", "dropout"]
         model = self._drop(model, network_settings, 'model.type is "linear", not "mlp"')
         if not self.automatic:
             return _fill(model, init=0.0, l2=0.0)
@@ -152,18 +157,19 @@ class _Planner:
         numeric = all(column.type == "number" for column in self.inputs)
         return _fill(model, l2=0.0 if numeric and served_rows > len(self.inputs) else "auto")
 
-    def _network(self, model: ModelSpec) -> ModelSpec:
+    def _network(self, model: ModelSpec, recipe: Recipe) -> ModelSpec:
+        if self.members > 1 and self.spec.training.optimizer == "lbfgs":
+            raise _conflict("lbfgs cannot train an ensemble. Leave model.members out.")
         if model.l2 == "auto":
             raise _conflict('l2 "auto" is for linear models. Give an mlp a number.')
         if model.init == "random":
             model = model.model_copy(update={"init": None})
         model = self._drop(model, ["init", "fit_intercept"], "an mlp starts random and has biases")
-        return _fill(
-            model, ensemble=self.ensemble, hidden=[128, 128], activation="relu", dropout=0.0, l2=0.0
-        )
+        model = model.model_copy(update={"members": self.members})
+        return _fill(model, hidden=recipe.hidden, activation="relu", dropout=0.0, l2=0.0)
 
-    def _training(self, rows: int, validates: bool) -> TrainingSpec:
-        training = self.spec.training
+    def _training(self, rows: int, recipe: Recipe, holds_out: bool) -> TrainingSpec:
+        training, validates = self.spec.training, holds_out or self.members > 1
         if training.optimizer != "sgd":
             training = self._drop(training, ["momentum"], 'it is for optimizer "sgd"')
         if training.optimizer == "lbfgs" or (self.linear and self.automatic):
@@ -178,17 +184,19 @@ class _Planner:
             training = _fill(self._drop(training, unused, reason), epochs=SOLVER_EPOCHS)
             return self._stopping(training, validates, wanted=not self.linear)
         if self.automatic:
-            batch = training.batch_size or min(256, max(16, rows // 8))
+            # Even batches, since a small last one would make a noisy step.
+            batch = training.batch_size or math.ceil(rows / max(1, rows // recipe.batch_size))
             per_epoch = 1 if batch == "full" else math.ceil(rows / batch)
-            epochs = training.epochs or max(3, math.ceil(NETWORK_STEPS / per_epoch))
+            epochs = training.epochs or math.ceil(recipe.steps / per_epoch)
             # The rate falls to 0 over the run, so the run is seen through and its best epoch kept.
             whole_run = EarlyStopping(patience=epochs) if validates else False
             training = _fill(
                 training,
                 batch_size=batch,
                 epochs=epochs,
-                learning_rate=0.01,
+                learning_rate=recipe.learning_rate,
                 schedule="linear",
+                warmup=recipe.warmup,
                 early_stopping=whole_run,
             )
             return self._stopping(training, validates, wanted=False)
@@ -198,6 +206,7 @@ class _Planner:
             epochs=1000,
             learning_rate=0.01 if training.optimizer == "sgd" or self.linear else 0.001,
             schedule="constant",
+            warmup=0.0,
             momentum=0.0 if training.optimizer == "sgd" else None,
         )
         return self._stopping(training, validates, wanted=True)

@@ -1,5 +1,6 @@
 """A trained model: the encoder, the network and the target's meaning, behind one call."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -69,19 +70,25 @@ class Predictor:
         return Prediction(responses, warnings)
 
     def predict_rows(self, rows: Rows) -> Floats:
-        responses = allocate((len(rows), len(self.manifest.target.classes or [0])), np.float64)
+        blocks = rows.blocks(self.network.block_rows)
+        return self.respond_to_all((self.outputs(b.numbers, b.codes) for b in blocks), len(rows))
+
+    def respond_to_all(self, blocks: Iterable[Tensor], rows: int) -> Floats:
+        responses = allocate((rows, len(self.manifest.target.classes or [0])), np.float64)
         start = 0
-        for block in rows.blocks():
-            outputs = self.outputs(block.numbers, block.codes)
-            responses[start : start + len(block)] = self.respond(outputs)
-            start += len(block)
+        for outputs in blocks:
+            responses[start : start + len(outputs)] = self.respond(outputs)
+            start += len(outputs)
         return responses
 
     def outputs(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        """The one forward pass: (rows, outputs), averaged over an ensemble's members."""
-        with torch.no_grad():
-            outputs = self.network.forward(numbers, codes)
-        return outputs[0] if len(outputs) == 1 else outputs.mean(0)
+        """The one forward pass. The weights are frozen, so it records no gradients."""
+        size = self.network.block_rows
+        if numbers.shape[0] <= size or not numbers.is_cpu:
+            return self.network.predict(numbers, codes)
+        return torch.cat(
+            list(map(self.network.predict, torch.split(numbers, size), torch.split(codes, size)))
+        )
 
     def respond(self, outputs: Tensor) -> Floats:
         target = self.manifest.target

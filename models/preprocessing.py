@@ -39,7 +39,9 @@ def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: 
         inputs=[Column(name=c.name, type=c.type, notation=c.notation) for c in inputs],
         numbers=numbers,
         categories=[feature for features in categories for feature in features],
-        flagged=[i for i, number in enumerate(numbers) if number.had_gaps and spec.model.ensemble],
+        flagged=[
+            i for i, number in enumerate(numbers) if number.had_gaps and spec.model.is_ensemble
+        ],
     )
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from models.memory import LARGEST_IN_MEMORY, rows_per_block, spans
+from models.memory import BLOCK_CELLS, LARGEST_IN_MEMORY, rows_per_block, spans
 
 GPU_BLOCK_FACTOR = 32
 SHUFFLE_RUN = 1024
@@ -26,6 +26,8 @@ class Rows:
     levels: int
     device: torch.device
     """Where to compute. Rows that do not fit there stay on the host and move block by block."""
+    fold: Tensor | None = None
+    """(rows, 1): the member of an ensemble that holds each row out."""
 
     def __len__(self) -> int:
         return self.target.shape[-2]
@@ -46,10 +48,11 @@ class Rows:
             codes=change(self.codes),
             target=change(self.target),
             weight=None if self.weight is None else change(self.weight),
+            fold=None if self.fold is None else change(self.fold),
         )
 
     def __getitem__(self, span: slice) -> Self:
-        return self.map(lambda tensor: tensor[span])
+        return self.map(lambda tensor: tensor[..., span, :])
 
     def take(self, indexes: Tensor) -> Self:
         indexes = indexes.to(self.target.device)
@@ -70,25 +73,26 @@ class Rows:
     def weigh(self, per_row: Tensor) -> Tensor:
         return per_row if self.weight is None else per_row * self.weight
 
-    @property
-    def block_size(self) -> int:
-        size = rows_per_block(self.numbers.shape[-1] + self.codes.shape[-1])
-        return size if self.device.type == "cpu" else size * GPU_BLOCK_FACTOR
+    def blocks(self, most: int | None = None) -> Iterator[Self]:
+        """All rows in order, a bounded number at a time. `most` is scaled up on a GPU."""
+        size = min(rows_per_block(self.numbers.shape[-1] + self.codes.shape[-1]), most or len(self))
+        return self._slices(size if self.device.type == "cpu" else size * GPU_BLOCK_FACTOR)
 
-    def blocks(self, size: int | None = None) -> Iterator[Self]:
-        """All rows in order, a bounded number at a time."""
-        size = size or self.block_size
+    def _slices(self, size: int) -> Iterator[Self]:
         if len(self) <= size:
             return iter([self.on_device()])
         return (self[span].on_device() for span in spans(len(self), size))
 
     def batches(self, size: int, shuffle: bool) -> Iterator[Self]:
         if not shuffle:
-            yield from self.blocks(size)
+            yield from self._slices(size)
             return
         # Gathering many batches at once, then slicing, costs far less than gathering each.
-        for indexes in torch.split(self._shuffled_order(), max(1, self.block_size // size) * size):
-            yield from self.take(indexes).on_device().blocks(size)
+        gathered = (
+            max(1, BLOCK_CELLS // (size * (self.numbers.shape[1] + self.codes.shape[1]))) * size
+        )
+        for indexes in torch.split(self._shuffled_order(), gathered):
+            yield from self.take(indexes).on_device()._slices(size)
 
     def _shuffled_order(self) -> Tensor:
         windows = -(-self.nbytes // LARGEST_IN_MEMORY)

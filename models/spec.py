@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_EPOCHS = 1_000_000
+MAX_MEMBERS = 64
 MAX_LAYERS = 16
 MAX_LAYER_WIDTH = 4096
 
@@ -49,15 +50,20 @@ class ModelSpec(Section):
         default=None,
         description="A linear model's starting weights under `sgd`, `adam` and `lbfgs`",
     )
-    ensemble: bool | None = Field(
+    members: Annotated[int, Field(ge=1, le=MAX_MEMBERS)] | None = Field(
         default=None,
-        description="The tuned ensemble; the default for an `mlp` with nothing spelt out",
+        description="1 is a plain network. More make the tuned ensemble, which is the default for "
+        "an `mlp` with nothing spelt out",
     )
     hidden: list[Annotated[int, Field(ge=1, le=MAX_LAYER_WIDTH)]] | None = Field(
         default=None, min_length=1, max_length=MAX_LAYERS, description="Widths of the hidden layers"
     )
     activation: Activation | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+    @property
+    def is_ensemble(self) -> bool:
+        return (self.members or 1) > 1
 
     @property
     def ridge(self) -> float:
@@ -86,6 +92,9 @@ class TrainingSpec(Section):
     epochs: Annotated[int, Field(ge=1, le=MAX_EPOCHS)] | None = None
     learning_rate: Annotated[float, Field(gt=0, le=1e30)] | None = None
     schedule: Schedule | None = Field(default=None, description="How the learning rate falls")
+    warmup: Annotated[float, Field(ge=0, lt=1)] | None = Field(
+        default=None, description="The share of the run over which the learning rate rises from 0"
+    )
     momentum: Annotated[float, Field(ge=0, lt=1)] | None = Field(
         default=None, description="For `sgd`"
     )
@@ -138,3 +147,7 @@ class JobSpec(Section):
     training: TrainingSpec = TrainingSpec()
     validation: ValidationSpec | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
+
+    @property
+    def refits(self) -> bool:
+        return self.validation is not None and self.validation.refit

@@ -36,11 +36,13 @@ def _spread_classes(order: Indexes, classes: Indexes) -> Indexes:
     return grouped[spare][np.argsort(((rank + 0.5) / size)[spare], kind="stable")]
 
 
-def assign_folds(rows: int, folds: int, seed: int, classes: Indexes | None) -> Indexes:
-    """Deal the shuffled rows out to folds, class by class."""
+def assign_folds(
+    rows: int, folds: int, seed: int, target: NDArray[np.floating] | None
+) -> NDArray[np.int8]:
+    """Deal the shuffled rows out to folds, in the target's order if it is given."""
     order = np.random.RandomState(seed).permutation(rows)
-    if classes is not None:
-        order = order[np.argsort(classes[order], kind="stable")]
-    fold = np.empty(rows, dtype=np.int64)
+    if target is not None:
+        order = order[np.argsort(target[order], kind="stable")]
+    fold = np.empty(rows, dtype=np.int8)
     fold[order] = np.arange(rows) % folds
     return fold

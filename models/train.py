@@ -15,6 +15,7 @@ from models.equations import Equation
 from models.errors import Notice
 from models.fit import Fit, Fitter, settle
 from models.leakage import find_leakage
+from models.memory import rows_per_block
 from models.metrics import Metrics, Scores, SplitScores, score_classification, score_regression
 from models.predictor import Manifest, Predictor
 from models.preprocessing import fit_encoder
@@ -64,10 +65,12 @@ def train(
     split = split_table(table, by_name[spec.target], spec)
     trainer = _Trainer(table, [by_name[name] for name in spec.features or ()], split.target, device)
 
-    fit, on_training, on_validation = trainer.fit(spec, split.training, split.validation, monitor)
-    served = split.training
-    if split.validation and spec.validation and spec.validation.refit:
-        served = split.everything
+    served = split.everything if spec.refits else split.training
+    # An ensemble's own folds let it learn from every row and still be validated.
+    by_folds = spec.refits and spec.model.is_ensemble
+    first, held = (served, None) if by_folds else (split.training, split.validation)
+    fit, on_training, on_validation = trainer.fit(spec, first, held, monitor)
+    if first is not served:
         fit, on_training, _ = trainer.fit(fit.predictor.manifest.spec, served, None, Monitor())
 
     metrics = Metrics(
@@ -86,7 +89,7 @@ def train(
         warnings=[*leaks, *fit.warnings],
         best_epoch=fit.best_epoch,
         training_rows=len(served.rows),
-        validation_rows=len(split.validation.rows) if split.validation else 0,
+        validation_rows=len(served.rows) if by_folds else len(held.rows) if held else 0,
     )
 
 
@@ -123,14 +126,23 @@ class _Trainer:
         fit = Fitter(settle(manifest, rows), rows, held, monitor).fit()
         constant = _constant_response(fit.predictor.manifest, training)
 
-        def score(part: Labelled, encoded: Rows) -> _Scored:
-            responses = fit.predictor.predict_rows(encoded)
+        def score(part: Labelled, responses: Floats) -> _Scored:
             return _Scored(
                 _score(fit.predictor.manifest, part, responses),
                 _score(fit.predictor.manifest, part, np.broadcast_to(constant, responses.shape)),
             )
 
-        return fit, score(training, rows), score(validation, held) if validation and held else None
+        on_training = score(training, fit.predictor.predict_rows(rows))
+        if validation and held:
+            return fit, on_training, score(validation, fit.predictor.predict_rows(held))
+        if fit.folds and spec.refits:
+            blocks = torch.split(fit.folds.outputs(), rows_per_block(manifest.loss.outputs))
+            return (
+                fit,
+                on_training,
+                score(training, fit.predictor.respond_to_all(blocks, len(rows))),
+            )
+        return fit, on_training, None
 
     def _scaled_target(self, spec: JobSpec, training: Labelled) -> Target:
         """A network learns a standardised target far better; a linear model has no need."""

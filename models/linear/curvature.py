@@ -117,8 +117,9 @@ class MatrixCurvature:
         """R of the design's QR decomposition, which loses half the digits that XᵀX does."""
         problem, size = self._problem, len(scale)
         root = torch.diag((scale * (problem.l2 * problem.penalised).sqrt())[:, 0])
-        block_size = max(rows_per_block(size), size)
-        for block, curvature in _row_curvatures(problem, self._theta, block_size):
+        for block, curvature in _row_curvatures(
+            problem, self._theta, max(rows_per_block(size), size)
+        ):
             weighted = to_host(design.dense(block)) * to_host(curvature).sqrt() * scale.T
             root = torch.linalg.qr(torch.cat([weighted, root]), mode="r").R
         return root

@@ -8,6 +8,8 @@ from models.networks.base import Network
 class Linear(Network):
     """One linear layer over numbers and levels. It starts as `torch.nn.Linear` does."""
 
+    block_rows = 2**20
+
     def __init__(self, features: int, outputs: int, fit_intercept: bool = True) -> None:
         super().__init__()
         start = nn.Linear(features, outputs, bias=fit_intercept)

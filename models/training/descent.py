@@ -31,11 +31,16 @@ class Batches:
 
 class GradientDescent(Optimizer):
     def __init__(
-        self, rule: torch.optim.Optimizer, batches: Batches, penalty: Penalty, spec: TrainingSpec
+        self,
+        rules: list[torch.optim.Optimizer],
+        batches: Batches,
+        penalty: Penalty,
+        spec: TrainingSpec,
     ) -> None:
-        self._rule, self._batches, self._penalty, self._spec = rule, batches, penalty, spec
-        self._parameters = [tensor for group in rule.param_groups for tensor in group["params"]]
-        self._rates = [group["lr"] for group in rule.param_groups]
+        self._rules, self._batches, self._penalty, self._spec = rules, batches, penalty, spec
+        self._parameters = [
+            tensor for rule in rules for group in rule.param_groups for tensor in group["params"]
+        ]
         self._schedule = SCHEDULES[spec.schedule or "constant"]
         self._total_steps = (spec.epochs or 1) * batches.per_epoch
         short = batches.per_epoch > 1 and self._total_steps <= MAX_RECORDED_STEPS
@@ -77,19 +82,31 @@ class GradientDescent(Optimizer):
                 gradient /= norm.clamp(min=torch.finfo(norm.dtype).tiny)
         if self._spec.clip_gradient:
             torch.nn.utils.clip_grad_norm_(self._parameters, self._spec.clip_gradient)
-        share = self._schedule((step - 1) / self._total_steps)
-        for group, rate in zip(self._rule.param_groups, self._rates, strict=True):
-            group["lr"] = rate * share
-        self._rule.step()
-        return float(self._rates[0] * share)
+        rate = self._learning_rate(step)
+        for rule in self._rules:
+            for group in rule.param_groups:
+                group["lr"] = rate
+            rule.step()
+        return rate
+
+    def _learning_rate(self, step: int) -> float:
+        rising = int((self._spec.warmup or 0) * self._total_steps)
+        done = (step - 1 - rising) / (self._total_steps - rising)
+        share = step / rising if step <= rising else self._schedule(done)
+        return (self._spec.learning_rate or 0) * share
 
     def state_dict(self) -> State:
-        by_parameter = self._rule.state_dict()["state"]
-        return {f"{i}.{name}": t for i, state in by_parameter.items() for name, t in state.items()}
+        return {
+            f"{position}.{index}.{name}": tensor
+            for position, rule in enumerate(self._rules)
+            for index, state in rule.state_dict()["state"].items()
+            for name, tensor in state.items()
+        }
 
     def load_state_dict(self, state: State) -> None:
-        by_parameter: dict[int, State] = {}
+        by_rule: list[dict[int, State]] = [{} for _ in self._rules]
         for key, tensor in state.items():
-            index, name = key.split(".")
-            by_parameter.setdefault(int(index), {})[name] = tensor
-        self._rule.load_state_dict(self._rule.state_dict() | {"state": by_parameter})
+            position, index, name = key.split(".")
+            by_rule[int(position)].setdefault(int(index), {})[name] = tensor
+        for rule, own in zip(self._rules, by_rule, strict=True):
+            rule.load_state_dict(rule.state_dict() | {"state": own})

@@ -48,7 +48,7 @@ class Diagnosis:
             point = problem.evaluate(to_host(trained.theta))
             reached, margin, mark = point.objective, 1.001, "its optimum"
         else:
-            reached = float(RowsObjective(trained, self.loss, self.rows).value().mean())
+            reached = float(RowsObjective(trained, self.loss, self.rows).value())
             margin, mark = 1.1, "that of a linear model"
         best = problem.evaluate(newton.solve(problem, tolerance=1e-5)).objective
         if reached <= margin * best + (margin - 1) * 1e-4 * constant.objective:

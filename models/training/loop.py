@@ -24,7 +24,7 @@ class DivergenceError(Exception):
 
 class HeldOutLoss(NamedTuple):
     reported: float | None
-    by_member: Tensor
+    by_member: Tensor | None
     """What early stopping goes by."""
 
 
@@ -47,7 +47,7 @@ def run_epochs(
     optimizer: Optimizer,
     epochs: int,
     *,
-    validate: Callable[[], HeldOutLoss] | None,
+    validate: Callable[[], HeldOutLoss],
     best: BestEpoch | None,
     loss_unit: float,
     monitor: Monitor,
@@ -71,11 +71,11 @@ def run_epochs(
         network.eval()
         progress.first_loss = progress.first_loss or record.train_loss
 
-        if validate:
-            reported, by_member = validate()
-            if reported is not None and math.isfinite(reported * loss_unit):
-                record = record._replace(validation_loss=reported * loss_unit)
-            progress.stopped_early = best is not None and best.is_stalled(epoch, by_member)
+        reported, by_member = validate()
+        if reported is not None and math.isfinite(reported * loss_unit):
+            record = record._replace(validation_loss=reported * loss_unit)
+        if best and by_member is not None:
+            progress.stopped_early = best.is_stalled(epoch, by_member)
 
         for entry in (*steps, record):
             loss = entry.train_loss * loss_unit

@@ -20,7 +20,7 @@ class Objective(Protocol):
         """The number of rows."""
 
     def value(self) -> Tensor:
-        """The loss of each member."""
+        """The loss of the network's prediction, with shape (1,)."""
 
     def backward(self, scale: float = 1.0) -> Tensor:
         """Set the parameters' gradients to those of `scale` times the loss, and return that."""
@@ -37,17 +37,15 @@ class RowsObjective:
 
     @torch.no_grad()
     def value(self) -> Tensor:
-        sums = [
-            block.weigh(
-                self.loss.value(self.network(block.numbers, block.codes), block.target)
-            ).sum((1, 2))
-            for block in self.rows.blocks()
-        ]
-        return torch.stack(sums).sum(0) / len(self)
+        total = self.rows.target.new_zeros(1, device=self.rows.device)
+        for block in self.rows.blocks(self.network.block_rows):
+            outputs = self.network.predict(block.numbers, block.codes)
+            total += block.weigh(self.loss.value(outputs, block.target)).sum()
+        return total / len(self)
 
     def backward(self, scale: float = 1.0) -> Tensor:
         share, sums = scale / len(self), []
-        for block in self.rows.blocks():
+        for block in self.rows.blocks(self.network.block_rows):
             outputs = self.network(block.numbers, block.codes)
             plain = outputs.detach()
             outputs.backward(block.weigh(self.loss.slope(plain, block.target)) * share)

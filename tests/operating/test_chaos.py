@@ -1,7 +1,13 @@
 from tests.operating.chaos import run_chaos
+from tests.operating.soak import run_soak
 
 
 def test_every_job_ends_with_one_model_through_random_kills(new_database, tmp_path):
     attempts = run_chaos(tmp_path, new_database(), jobs=16, kills=3)
     assert attempts.total() == 16
     assert max(attempts) > 1
+
+
+def test_many_clients_at_once_see_no_error(server):
+    statuses, _ = run_soak(server, clients=32, seconds=1)
+    assert statuses.keys() == {200, 201, 202, 204}

@@ -30,6 +30,8 @@ def cluster(tmp_path_factory):
             processes.append(
                 Gradfit(tmp_path_factory.mktemp("w"), "worker", worker_slots=1, **shared)
             )
+        for process in processes:
+            stack.callback(process.kill)
         server, *workers = map(stack.enter_context, processes)
         yield SimpleNamespace(
             server=server,

@@ -1,0 +1,1 @@
+"""gradfit beside its peers. Run `make bench`."""

@@ -1,0 +1,57 @@
+"""A 4.7 GB CSV against a tenth of it: seconds, and the most anonymous memory of any process.
+
+Needs Linux, and 25 GB of disk.
+"""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from benchmarks.common import in_chunks, timed, write_table
+from tests.support.processes import Gradfit, serve
+
+NETWORK = {"model": {"type": "mlp"}}
+
+
+@contextmanager
+def peak_memory(server: Gradfit) -> Iterator[list[float]]:
+    """Gives a list whose one item grows to the peak, in GB."""
+    peak, done = [0.0], threading.Event()
+
+    def watch() -> None:
+        pids = [server.process.pid, *(process.pid for process in server.descendants())]
+        while not done.wait(0.05):
+            for pid in pids:
+                with suppress(OSError):
+                    status = Path(f"/proc/{pid}/status").read_text()
+                    peak[0] = max(peak[0], int(re.search(r"RssAnon:\s+(\d+)", status)[1]) * 1024e-9)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield peak
+    done.set()
+
+
+def measure(folder: Path, server: Gradfit, rows: int) -> float:
+    write_table(path := folder / "table.csv", rows, 50)
+    with peak_memory(server) as peak:
+        upload, dataset = timed(lambda: server.api.upload(in_chunks(path)))
+        training, job = timed(lambda: server.api.train(dataset, "y"))
+    assert abs(job["metrics"]["validation"]["rmse"] - 1) < 0.01
+    size = f"{rows:,} × 50, {path.stat().st_size / 1e9:.2f} GB:"
+    print(
+        f"  {size} upload {upload:.1f}, linear model {training:.1f}, {peak[0]:.2f} GB", flush=True
+    )
+    with peak_memory(server) as peak:
+        seconds, job = timed(lambda: server.api.train(dataset, "y", **NETWORK))
+    error = job["metrics"]["validation"]["rmse"]
+    print(f"    default mlp {seconds:.1f}, {peak[0]:.2f} GB, RMSE {error:.3f}", flush=True)
+    server.api.delete(f"/datasets/{dataset['id']}")
+    return upload + training
+
+
+def run(folder: Path) -> None:
+    with serve(folder) as server:
+        tenth, whole = (measure(folder, server, rows) for rows in (1_000_000, 10_000_000))
+    print(f"  upload and linear model: {whole / tenth:.1f}× the time for 10× the rows")

@@ -1,0 +1,108 @@
+"""The default network: several small ones, computed together and sharing no weights."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from models.networks.base import Network
+from models.networks.curves import Pieces
+from models.networks.mlp import ACTIVATIONS
+from models.spec import ModelSpec
+
+MOST_ONE_HOT_LEVELS, MOST_ONE_HOT_CELLS = 64, 1024
+LEVEL_SIZE = 8
+MOST_CURVES, CURVES_FOR_ALL_COLUMNS = 4, 512
+# Numbers are squeezed smoothly into this many deviations, so an outlier cannot dominate.
+CLIP = 3
+
+
+class Ensemble(Network):
+    """Inputs are the clipped numbers, a few learnt curves of each, and the levels: one-hot where
+    they are few, and embedded where they are many."""
+
+    block_rows = 1024
+
+    def __init__(
+        self, spec: ModelSpec, pieces: Pieces, numbers: int, levels: Sequence[range], outputs: int
+    ) -> None:
+        super().__init__()
+        members = self.members = spec.members or 1
+        self.pieces = pieces
+        _, curved, _, piece_count = pieces.table.shape
+        curves = max(1, min(MOST_CURVES, CURVES_FOR_ALL_COLUMNS // max(curved, 1)))
+        self.curves = nn.Parameter(0.3 * torch.randn(members, curved, piece_count, curves))
+
+        one_hot, embedded = _divide_levels(levels)
+        self.one_hot = nn.Buffer(
+            torch.tensor(one_hot, dtype=torch.int64).view(-1, 2).T, persistent=False
+        )
+        self.embedded = nn.Buffer(torch.tensor(embedded, dtype=torch.int64), persistent=False)
+        # The last row is that of "no level".
+        rows = levels[-1].stop + 1 if embedded else 0
+        self.embeddings = nn.Parameter(torch.zeros(members, rows, LEVEL_SIZE))
+
+        inputs = numbers + len(one_hot) + curved * curves + len(embedded) * LEVEL_SIZE
+        self.gates = nn.Parameter(torch.ones(members, inputs, 1))
+        sizes = list(pairwise([inputs, *(spec.hidden or ()), outputs]))
+        self.weights = nn.ParameterList(
+            torch.randn(members, fan_in, fan_out) * math.sqrt(4 / 3 / fan_in)
+            for fan_in, fan_out in sizes
+        )
+        self.biases = nn.ParameterList(torch.zeros(members, 1, fan_out) for _, fan_out in sizes)
+        self.activation = ACTIVATIONS[spec.activation or "relu"]()
+        self.dropout = nn.Dropout(spec.dropout or 0.0)
+        self.noise = nn.Buffer(torch.zeros(()))
+        """The deviation of the noise that is added to the inputs in training."""
+
+    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        """Rows may lead with a member dimension, to give each member its own."""
+        if numbers.dim() == 2:
+            numbers, codes = numbers[None], codes[None]
+        values = self._inputs(numbers, codes)
+        if self.training:
+            values = values.addcmul(self.noise, self._draw_noise(values))
+        layers = list(zip(self.weights, self.biases, strict=True))
+        values = torch.baddbmm(layers[0][1], values, layers[0][0] * self.gates)
+        for weight, bias in layers[1:]:
+            values = torch.baddbmm(bias, self.dropout(self.activation(values)), weight)
+        return values
+
+    def _inputs(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        groups, rows, _ = numbers.shape
+        # Beyond this the clipped value is at its limit, and the square would overflow.
+        numbers = numbers.clamp(-1e15, 1e15)
+        parts = [numbers * (1 + (numbers / CLIP).square()).rsqrt()]
+        if self.one_hot.shape[1]:
+            parts.append(
+                (codes.index_select(2, self.one_hot[0]) == self.one_hot[1]).to(numbers.dtype)
+            )
+        parts = [part.expand(self.members, -1, -1) for part in parts]
+        if self.curves.shape[1]:
+            pieces = self.pieces(numbers.flatten(0, 1)).unflatten(1, (groups, rows))
+            parts.append(torch.einsum("cmrp,mcpk->mrck", pieces, self.curves).flatten(2))
+        if self.embedded.shape[0]:
+            index = codes.index_select(2, self.embedded).flatten(1)[..., None]
+            found = self.embeddings.gather(1, index.expand(self.members, -1, LEVEL_SIZE))
+            parts.append(found.view(self.members, rows, self.embedded.shape[0] * LEVEL_SIZE))
+        return torch.cat(parts, 2)
+
+    def _draw_noise(self, like: Tensor) -> Tensor:
+        """Drawing is slow, so the members read one draw from different starting points."""
+        members, rows, width = like.shape
+        draw = torch.randn((rows + members) * width, dtype=like.dtype, device=like.device)
+        return draw.as_strided(like.shape, (width, width, 1))
+
+
+def _divide_levels(levels: Sequence[range]) -> tuple[list[tuple[int, int]], list[int]]:
+    """Return (column, code) for each one-hot input, and the columns to embed."""
+    one_hot: list[tuple[int, int]] = []
+    embedded = []
+    for column, codes in enumerate(levels):
+        if len(codes) <= min(MOST_ONE_HOT_LEVELS, MOST_ONE_HOT_CELLS - len(one_hot)):
+            one_hot += [(column, code) for code in codes]
+        else:
+            embedded.append(column)
+    return one_hot, embedded

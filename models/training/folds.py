@@ -1,0 +1,114 @@
+"""Training an ensemble whose members each hold out a different fold of the rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.linear.problem import best_constant, to_device
+from models.losses import Loss
+from models.memory import allocate
+from models.networks.ensemble import Ensemble
+from models.rows import Rows
+from models.splits import assign_folds
+from models.training.objectives import Objective, RowsObjective
+
+# Input noise starts here and shrinks with the unexplained share of the loss, so that noisy tables
+# are regularised and exact ones are not.
+NOISE = 0.5
+NOISE_MEMORY = 0.9
+TEMPERATURES = torch.logspace(-1, 1.5, 26, base=2).tolist()
+CALIBRATION_ROWS = 50_000
+
+
+class Folds:
+    def __init__(self, network: Ensemble, loss: Loss, rows: Rows, seed: int) -> None:
+        self._network, self._loss, members = network, loss, network.members
+        fold = assign_folds(len(rows), members, seed, rows.target[:, 0].cpu().numpy())
+        self.rows = replace(rows, fold=torch.from_numpy(fold)[:, None].to(rows.target.device))
+        self._members = torch.arange(members, device=rows.device).view(-1, 1, 1)
+        # (members, rows of the longest fold), a shorter one repeating its first row.
+        own = [np.flatnonzero(fold == member) for member in range(members)]
+        self._held = torch.from_numpy(np.stack([np.resize(rows, len(own[0])) for rows in own]))
+
+        constant = to_device(best_constant(rows, loss), rows)
+        sample = rows.sample(CALIBRATION_ROWS).on_device()
+        spread = sample.weigh(loss.value(constant.expand(len(sample), -1), sample.target)).mean()
+        self._constant_loss = spread + 1e-12
+        network.biases[-1].detach().copy_(constant)
+        network.noise.fill_(NOISE)
+
+    def objective(self, batch: Rows) -> Objective:
+        """All members see the batch, and each gives no weight to its own fold."""
+        members = self._network.members
+        assert batch.fold is not None
+        trains = batch.fold.ne(self._members) * (members / (members - 1))
+        masked = RowsObjective(
+            self._network, self._loss, replace(batch, weight=batch.weigh(trains))
+        )
+        return _SteeringNoise(masked, self._network.noise, self._constant_loss)
+
+    def _held_out(self, most: int | None = None) -> Iterator[tuple[Tensor, Rows, Tensor]]:
+        """Blocks of each member's own fold: their indexes, the rows and the member's outputs."""
+        held = (
+            self._held[:, :: 1 + self._held.shape[1] * len(self._held) // most]
+            if most
+            else self._held
+        )
+        for indexes in torch.split(held, self._network.block_rows, dim=1):
+            flat = self.rows.take(indexes.flatten()).on_device()
+            block = flat.map(partial(torch.unflatten, dim=0, sizes=indexes.shape))
+            with torch.no_grad():
+                outputs = self._network(block.numbers, block.codes)
+            yield indexes, block, outputs
+
+    def losses(self) -> Tensor:
+        """Each member's mean loss on its own fold."""
+        sums = [
+            block.weigh(self._loss.value(outputs, block.target)).sum((1, 2))
+            for _, block, outputs in self._held_out()
+        ]
+        return torch.stack(sums).sum(0) / self._held.shape[1]
+
+    def calibrate(self) -> None:
+        """Divide a classifier's logits by the temperature that suits the held-out rows best."""
+        blocks = list(self._held_out(CALIBRATION_ROWS))
+
+        def loss_at(temperature: float) -> float:
+            losses = (
+                b.weigh(self._loss.value(out / temperature, b.target)) for _, b, out in blocks
+            )
+            return sum(float(loss.sum()) for loss in losses)
+
+        temperature = min(TEMPERATURES, key=loss_at)
+        for parameter in (self._network.weights[-1], self._network.biases[-1]):
+            parameter.detach().div_(temperature)
+
+    def outputs(self) -> Tensor:
+        """For each row, the outputs of the member that did not train on it."""
+        gathered = torch.from_numpy(allocate((len(self.rows), self._loss.outputs), np.float32))
+        for indexes, _, outputs in self._held_out():
+            gathered[indexes] = outputs.cpu()
+        return gathered
+
+
+@dataclass(frozen=True)
+class _SteeringNoise:
+    objective: Objective
+    noise: Tensor
+    constant_loss: Tensor
+
+    def __len__(self) -> int:
+        return len(self.objective)
+
+    def value(self) -> Tensor:
+        return self.objective.value()
+
+    def backward(self, scale: float = 1.0) -> Tensor:
+        loss = self.objective.backward(scale)
+        unexplained = (loss / (scale * self.constant_loss)).clamp(max=1)
+        self.noise.lerp_(NOISE * unexplained, 1 - NOISE_MEMORY)
+        return loss

@@ -102,8 +102,6 @@ class Fitter:
             )
         if isinstance(network, Linear) and self.spec.model.fit_intercept and not self.spec.model.l1:
             network.load(centre_levels(to_host(network.theta), encoder))
-        if self.folds and self.manifest.target.classes:
-            self.folds.calibrate()
         predictor = Predictor(self.manifest, network.requires_grad_(False))
         return Fit(
             predictor, equations, warnings, self.best.epoch if self.best else None, self.folds

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy.special import stdtr, stdtrit
 from torch import Tensor
 
 from models.encoder import Encoder
@@ -55,8 +55,8 @@ def describe_with_uncertainty(
     values = in_own_units(theta, encoder)[:, 0].numpy()
     errors = np.hypot.reduce(in_own_units(factor.root * math.sqrt(variance), encoder).numpy(), 1)
     known = ~factor.undetermined.numpy() & (errors > 0)
-    margins = errors * stats.t.ppf((1 + CONFIDENCE) / 2, freedom)
-    p_values = 2 * stats.t.sf(np.abs(values) / np.where(known, errors, 1), freedom)
+    margins = errors * stdtrit(freedom, (1 + CONFIDENCE) / 2)
+    p_values = 2 * stdtr(freedom, -np.abs(values) / np.where(known, errors, 1))
     entries = [
         Coefficient(
             feature=name,

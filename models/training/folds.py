@@ -20,8 +20,7 @@ from models.training.objectives import Objective, RowsObjective
 # are regularised and exact ones are not.
 NOISE = 0.5
 NOISE_MEMORY = 0.9
-TEMPERATURES = torch.logspace(-1, 1.5, 26, base=2).tolist()
-CALIBRATION_ROWS = 50_000
+SAMPLE_ROWS = 50_000
 
 
 class Folds:
@@ -35,7 +34,7 @@ class Folds:
         self._held = torch.from_numpy(np.stack([np.resize(rows, len(own[0])) for rows in own]))
 
         constant = to_device(best_constant(rows, loss), rows)
-        sample = rows.sample(CALIBRATION_ROWS).on_device()
+        sample = rows.sample(SAMPLE_ROWS).on_device()
         spread = sample.weigh(loss.value(constant.expand(len(sample), -1), sample.target)).mean()
         self._constant_loss = spread + 1e-12
         network.biases[-1].detach().copy_(constant)
@@ -51,14 +50,9 @@ class Folds:
         )
         return _SteeringNoise(masked, self._network.noise, self._constant_loss)
 
-    def _held_out(self, most: int | None = None) -> Iterator[tuple[Tensor, Rows, Tensor]]:
+    def _held_out(self) -> Iterator[tuple[Tensor, Rows, Tensor]]:
         """Blocks of each member's own fold: their indexes, the rows and the member's outputs."""
-        held = (
-            self._held[:, :: 1 + self._held.shape[1] * len(self._held) // most]
-            if most
-            else self._held
-        )
-        for indexes in torch.split(held, self._network.block_rows, dim=1):
+        for indexes in torch.split(self._held, self._network.block_rows, dim=1):
             flat = self.rows.take(indexes.flatten()).on_device()
             block = flat.map(partial(torch.unflatten, dim=0, sizes=indexes.shape))
             with torch.no_grad():
@@ -72,20 +66,6 @@ class Folds:
             for _, block, outputs in self._held_out()
         ]
         return torch.stack(sums).sum(0) / self._held.shape[1]
-
-    def calibrate(self) -> None:
-        """Divide a classifier's logits by the temperature that suits the held-out rows best."""
-        blocks = list(self._held_out(CALIBRATION_ROWS))
-
-        def loss_at(temperature: float) -> float:
-            losses = (
-                b.weigh(self._loss.value(out / temperature, b.target)) for _, b, out in blocks
-            )
-            return sum(float(loss.sum()) for loss in losses)
-
-        temperature = min(TEMPERATURES, key=loss_at)
-        for parameter in (self._network.weights[-1], self._network.biases[-1]):
-            parameter.detach().div_(temperature)
 
     def outputs(self) -> Tensor:
         """For each row, the outputs of the member that did not train on it."""

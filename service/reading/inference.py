@@ -43,7 +43,8 @@ def guess_columns(
         elif each.type == "datetime":
             guesses.append(_guess_dates(column, each, options, order))
         elif each.type == "boolean":
-            words = None if each.booleans == ("false", "true") else each.booleans
+            plain = each.booleans is None or each.booleans[1].lower() == "true"
+            words = None if plain else each.booleans
             guesses.append(Guess(renotate(column, booleans=words)))
         else:
             guesses.append(Guess(column, None if each.forced else _mixed(name, each.numbers)))

@@ -14,7 +14,7 @@ COPY pyproject.toml README.md ./
 COPY migrations migrations
 COPY models models
 COPY service service
-RUN pip install --constraint constraints.txt '.[s3]'
+RUN pip install --constraint constraints.txt '.[onnx,s3]'
 
 FROM ${BASE_IMAGE}
 RUN useradd --uid 1000 --create-home gradfit && install -d -o gradfit -m 700 /data

@@ -30,7 +30,7 @@ $(BIN)/python:
 
 $(VENV)/.service: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing gradfit into $(VENV); the first time takes a few minutes."
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[onnx,s3]'
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python

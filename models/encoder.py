@@ -1,6 +1,7 @@
 """The one encoder, shared by training and serving: cells in, numbers and level codes out."""
 
 from collections.abc import Sequence
+from datetime import date, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from models.errors import MAX_REPORTED, Notice, quote_names
 UNSEEN = -1
 
 
-class NumberFeature(BaseModel, frozen=True):
+class NumberFeature(BaseModel, frozen=True, allow_inf_nan=False):
     """A number column, or a date as days since 1970, imputed and then scaled."""
 
     column: str
@@ -111,6 +112,29 @@ class Encoder(BaseModel, frozen=True):
     def _dates(self) -> list[str]:
         return [column.name for column in self.inputs if column.type == "datetime"]
 
+    @cached_property
+    def owners(self) -> list[int]:
+        """For each numeric feature and then each level feature, its place in `inputs`."""
+        place = {column.name: index for index, column in enumerate(self.inputs)}
+        numeric = self.numbers + [self.numbers[index] for index in self.flagged]
+        return [place[f.column] for f in numeric] + [place[f.column] for f in self.categories]
+
+    @cached_property
+    def _markers(self) -> list[tuple[int, tuple[float, ...]]]:
+        """The numbers that stand for a missing value, by column of `Cells.numbers`."""
+        markers = (c.notation.missing_numbers for c in self.inputs if c.type == "number")
+        return [(index, own) for index, own in enumerate(markers) if own]
+
+    def typical_row(self) -> dict[str, float | Level]:
+        """A row that the model accepts, made up of means and first levels."""
+        row: dict[str, float | Level] = {f.column: float(f"{f.fill:.4g}") for f in self.numbers}
+        for feature in self.categories:
+            if feature.part is None:
+                row[feature.column] = next(iter(feature.code_of))
+        for number in self.numbers[len(self.numbers) - len(self._dates) :]:
+            row[number.column] = (date(1970, 1, 1) + timedelta(int(number.fill))).isoformat()
+        return {column.name: row[column.name] for column in self.inputs}
+
     def feature_names(self) -> list[str]:
         """A name for each weight of a linear model."""
         levels = [name for feature in self.categories for name in feature.names()]
@@ -135,6 +159,8 @@ class Encoder(BaseModel, frozen=True):
             raw = np.column_stack([raw, *(days_since_1970(cells.others[d]) for d in self._dates)])
         fill, centre, scale = self.fill_centre_scale
         missing = np.isnan(raw)
+        for index, markers in self._markers:
+            missing[:, index] |= np.isin(raw[:, index], markers)
         if missing.any():
             raw = np.where(missing, fill, raw)
             features = [self.numbers[index] for index in np.flatnonzero(missing.any(axis=0))]

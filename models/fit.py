@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from models.equations import Equation
 from models.errors import Notice, TrainingError
@@ -41,7 +42,8 @@ class Fit(NamedTuple):
     equations: list[Equation]
     warnings: list[Notice]
     best_epoch: int | None
-    folds: Folds | None
+    fold_outputs: Tensor | None
+    """For an ensemble that is validated by its folds."""
 
 
 def settle(manifest: Manifest, rows: Rows) -> Manifest:
@@ -103,9 +105,9 @@ class Fitter:
         if isinstance(network, Linear) and self.spec.model.fit_intercept and not self.spec.model.l1:
             network.load(centre_levels(to_host(network.theta), encoder))
         predictor = Predictor(self.manifest, network.requires_grad_(False))
-        return Fit(
-            predictor, equations, warnings, self.best.epoch if self.best else None, self.folds
-        )
+        best_epoch = self.best.epoch if self.best else None
+        fold_outputs = self.folds.outputs() if self.folds and self.spec.refits else None
+        return Fit(predictor, equations, warnings, best_epoch, fold_outputs)
 
     def _untrained_network(self) -> Network:
         @cache

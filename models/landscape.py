@@ -12,8 +12,7 @@ from models.memory import rows_per_block
 from models.networks import Linear
 from models.predictor import Predictor
 from models.rows import Rows
-from models.target import training_weights
-from models.train import split_table
+from models.target import split_table, training_weights
 
 CONTOUR_POINTS = 41
 CONTOUR_ROWS = 20_000

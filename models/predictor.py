@@ -13,6 +13,7 @@ from torch import Tensor
 from models.cells import Cells, Floats
 from models.encoder import Encoder
 from models.errors import CellError, InvalidInputError, Notice
+from models.intervals import Calibration
 from models.linear.problem import to_host
 from models.losses import Loss, build_loss
 from models.memory import allocate
@@ -28,6 +29,7 @@ class Manifest(BaseModel, frozen=True):
     spec: JobSpec
     encoder: Encoder
     target: Target
+    calibration: Calibration | None = None
 
     @cached_property
     def loss(self) -> Loss:
@@ -42,6 +44,7 @@ class Prediction(NamedTuple):
     responses: Floats
     """(rows, 1) predicted numbers, or (rows, classes) probabilities."""
     warnings: list[Notice]
+    encoded: tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -61,13 +64,11 @@ class Predictor:
     def predict(self, cells: Cells) -> Prediction:
         with np.errstate(over="ignore", invalid="ignore"):
             numbers, codes, warnings = self.manifest.encoder.encode(cells)
-            outputs = self.outputs(
-                torch.from_numpy(numbers).to(self.dtype), torch.from_numpy(codes)
-            )
-            responses = self.respond(outputs)
+            encoded = torch.from_numpy(numbers).to(self.dtype), torch.from_numpy(codes)
+            responses = self.respond(self.outputs(*encoded))
         if not np.isfinite(responses).all():
             raise _overflow(responses)
-        return Prediction(responses, warnings)
+        return Prediction(responses, warnings, encoded)
 
     def predict_rows(self, rows: Rows) -> Floats:
         blocks = rows.blocks(self.network.block_rows)

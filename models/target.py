@@ -11,12 +11,12 @@ from models.cells import Floats
 from models.columns import Column
 from models.errors import InvalidInputError, quote_names
 from models.spec import JobSpec
-from models.splits import Indexes
+from models.splits import Indexes, hold_out
 
 Label = bool | int | float | str
 
 
-class Target(BaseModel, frozen=True):
+class Target(BaseModel, frozen=True, allow_inf_nan=False):
     column: Column
     classes: list[Label] | None = None
     shift: float = 0.0
@@ -35,6 +35,23 @@ class Labelled(NamedTuple):
     def where(self, mask: np.typing.NDArray[np.bool_]) -> "Labelled":
         weights = None if self.weights is None else self.weights[mask]
         return Labelled(self.rows[mask], self.values[mask], weights)
+
+
+class Split(NamedTuple):
+    target: Target
+    everything: Labelled
+    training: Labelled
+    validation: Labelled | None
+
+
+def split_table(table: pa.Table, column: Column, spec: JobSpec) -> Split:
+    target, labelled = read_target(table, column, spec)
+    classes = labelled.values.astype(np.int64) if target.classes else None
+    fraction = spec.validation.fraction if spec.validation else 0
+    held = hold_out(len(labelled.rows), fraction, spec.seed, classes)
+    if not held.any():
+        return Split(target, labelled, labelled, None)
+    return Split(target, labelled, labelled.where(~held), labelled.where(held))
 
 
 def read_target(table: pa.Table, column: Column, spec: JobSpec) -> tuple[Target, Labelled]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import torch
 
@@ -13,16 +12,18 @@ from models.columns import Column
 from models.encoding import encode_rows
 from models.equations import Equation
 from models.errors import Notice
+from models.evaluation import evaluate, evaluate_constant
+from models.explanation import measure_importance
 from models.fit import Fit, Fitter, settle
+from models.intervals import calibrate
 from models.leakage import find_leakage
 from models.memory import rows_per_block
-from models.metrics import Metrics, Scores, SplitScores, score_classification, score_regression
+from models.metrics import Metrics, SplitScores
 from models.predictor import Manifest, Predictor
 from models.preprocessing import fit_encoder
 from models.rows import Rows
 from models.spec import JobSpec
-from models.splits import hold_out
-from models.target import Labelled, Target, read_target, training_weights
+from models.target import Labelled, Target, split_table, training_weights
 from models.training.checkpoint import Monitor
 
 
@@ -30,27 +31,17 @@ class Trained(NamedTuple):
     predictor: Predictor
     metrics: Metrics
     equations: list[Equation]
+    importance: list[float]
     warnings: list[Notice]
     best_epoch: int | None
     training_rows: int
     validation_rows: int
 
 
-class Split(NamedTuple):
-    target: Target
-    everything: Labelled
-    training: Labelled
-    validation: Labelled | None
-
-
-def split_table(table: pa.Table, target_column: Column, spec: JobSpec) -> Split:
-    target, labelled = read_target(table, target_column, spec)
-    classes = labelled.values.astype(np.int64) if target.classes else None
-    fraction = spec.validation.fraction if spec.validation else 0
-    held = hold_out(len(labelled.rows), fraction, spec.seed, classes)
-    if not held.any():
-        return Split(target, labelled, labelled, None)
-    return Split(target, labelled, labelled.where(~held), labelled.where(held))
+class _HeldOut(NamedTuple):
+    truth: Labelled
+    responses: Floats
+    """From weights that did not train on these rows."""
 
 
 def train(
@@ -62,40 +53,39 @@ def train(
 ) -> Trained:
     """`spec` comes from `plan_job`."""
     by_name = {column.name: column for column in columns}
-    split = split_table(table, by_name[spec.target], spec)
-    trainer = _Trainer(table, [by_name[name] for name in spec.features or ()], split.target, device)
+    target, everything, training, validation = split_table(table, by_name[spec.target], spec)
+    trainer = _Trainer(table, [by_name[name] for name in spec.features or ()], target, device)
+    served = everything if spec.refits else training
+    if spec.refits and spec.model.is_ensemble:
+        # Its own folds let an ensemble learn from every row and still be validated.
+        training, validation = everything, None
+    fit, rows, held_out = trainer.fit(spec, training, validation, monitor)
+    if served is not training:
+        del rows  # before the next copy of the table is made
+        fit, rows, _ = trainer.fit(fit.predictor.manifest.spec, served, None, Monitor())
 
-    served = split.everything if spec.refits else split.training
-    # An ensemble's own folds let it learn from every row and still be validated.
-    by_folds = spec.refits and spec.model.is_ensemble
-    first, held = (served, None) if by_folds else (split.training, split.validation)
-    fit, on_training, on_validation = trainer.fit(spec, first, held, monitor)
-    if first is not served:
-        fit, on_training, _ = trainer.fit(fit.predictor.manifest.spec, served, None, Monitor())
-
+    manifest = fit.predictor.manifest
     metrics = Metrics(
-        train=on_training.model,
-        validation=on_validation and on_validation.model,
+        train=evaluate(manifest, served, fit.predictor.predict_rows(rows)),
+        validation=held_out and evaluate(manifest, *held_out),
         baseline=SplitScores(
-            train=on_training.constant, validation=on_validation and on_validation.constant
+            train=evaluate_constant(manifest, served, fitted_on=served),
+            validation=held_out and evaluate_constant(manifest, held_out.truth, fitted_on=training),
         ),
     )
-    encoder = fit.predictor.manifest.encoder
-    leaks = find_leakage(table, served, encoder, classify=split.target.classes is not None)
+    if held_out and not target.classes:
+        calibration = calibrate(held_out.truth.values, held_out.responses[:, 0])
+        manifest = manifest.model_copy(update={"calibration": calibration})
     return Trained(
-        predictor=fit.predictor,
+        predictor=Predictor(manifest, fit.predictor.network),
         metrics=metrics,
         equations=fit.equations,
-        warnings=[*leaks, *fit.warnings],
+        importance=measure_importance(fit.predictor, rows),
+        warnings=find_leakage(table, served, manifest.encoder, bool(target.classes)) + fit.warnings,
         best_epoch=fit.best_epoch,
         training_rows=len(served.rows),
-        validation_rows=len(served.rows) if by_folds else len(held.rows) if held else 0,
+        validation_rows=len(held_out.responses) if held_out else 0,
     )
-
-
-class _Scored(NamedTuple):
-    model: Scores
-    constant: Scores
 
 
 @dataclass(frozen=True)
@@ -106,12 +96,8 @@ class _Trainer:
     device: torch.device
 
     def fit(
-        self,
-        spec: JobSpec,
-        training: Labelled,
-        validation: Labelled | None,
-        monitor: Monitor,
-    ) -> tuple[Fit, _Scored, _Scored | None]:
+        self, spec: JobSpec, training: Labelled, validation: Labelled | None, monitor: Monitor
+    ) -> tuple[Fit, Rows, _HeldOut | None]:
         manifest = Manifest(
             spec=spec,
             encoder=fit_encoder(self.table, training.rows, self.inputs, spec),
@@ -124,25 +110,12 @@ class _Trainer:
 
         rows, held = encode(training), encode(validation) if validation else None
         fit = Fitter(settle(manifest, rows), rows, held, monitor).fit()
-        constant = _constant_response(fit.predictor.manifest, training)
-
-        def score(part: Labelled, responses: Floats) -> _Scored:
-            return _Scored(
-                _score(fit.predictor.manifest, part, responses),
-                _score(fit.predictor.manifest, part, np.broadcast_to(constant, responses.shape)),
-            )
-
-        on_training = score(training, fit.predictor.predict_rows(rows))
         if validation and held:
-            return fit, on_training, score(validation, fit.predictor.predict_rows(held))
-        if fit.folds and spec.refits:
-            blocks = torch.split(fit.folds.outputs(), rows_per_block(manifest.loss.outputs))
-            return (
-                fit,
-                on_training,
-                score(training, fit.predictor.respond_to_all(blocks, len(rows))),
-            )
-        return fit, on_training, None
+            return fit, rows, _HeldOut(validation, fit.predictor.predict_rows(held))
+        if fit.fold_outputs is not None:
+            blocks = torch.split(fit.fold_outputs, rows_per_block(manifest.loss.outputs))
+            return fit, rows, _HeldOut(training, fit.predictor.respond_to_all(blocks, len(rows)))
+        return fit, rows, None
 
     def _scaled_target(self, spec: JobSpec, training: Labelled) -> Target:
         """A network learns a standardised target far better; a linear model has no need."""
@@ -151,19 +124,3 @@ class _Trainer:
             return self.target
         shift, scale = float(training.values.mean()), float(training.values.std()) or 1.0
         return self.target.model_copy(update={"shift": shift, "scale": scale})
-
-
-def _constant_response(manifest: Manifest, training: Labelled) -> Floats:
-    values = torch.from_numpy(training.values)[:, None]
-    weights = np.ones(len(values)) if training.weights is None else training.weights
-    loss = manifest.loss_in_own_units
-    best: Floats = loss.response(loss.best_constant(values, torch.tensor(weights)[:, None])).numpy()
-    return best
-
-
-def _score(manifest: Manifest, truth: Labelled, responses: Floats) -> Scores:
-    if manifest.target.classes:
-        return score_classification(truth, responses, manifest.target.classes)
-    loss, predicted = manifest.loss_in_own_units, torch.tensor(responses)
-    losses = loss.value(loss.link(predicted), torch.from_numpy(truth.values)[:, None])
-    return score_regression(truth, responses[:, 0], losses[:, 0].numpy())

@@ -22,8 +22,10 @@ from service.http.gateway import Gateway
 from service.http.problems import problem_response
 from service.jobs import routes as jobs
 from service.plots import routes as plots
+from service.predictions import mlflow, open_inference
 from service.predictions import routes as predictions
 from service.predictions.schemas import PredictRequest
+from service.predictions.tensors import InferRequest
 from service.registry import routes as registry
 from service.settings import Settings
 from service.workers import routes as workers
@@ -31,10 +33,10 @@ from service.workers import routes as workers
 DESCRIPTION = """
 Upload a table, train a model on it, and ask for predictions.
 
-To try it, run the examples of **POST /datasets** (as `text/csv`), **POST /jobs** and
+To try it, run the examples of **POST /datasets**, **POST /jobs** and
 **POST /predict**, in that order.
 """
-TAGS = ("datasets", "jobs", "predictions", "models", "plots", "service")
+TAGS = ("datasets", "jobs", "predictions", "models", "plots", "compatible protocols", "service")
 
 
 def create_app(settings: Settings, database: Database, access: Access) -> FastAPI:
@@ -55,10 +57,20 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
         separate_input_output_schemas=False,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
-    for feature in (predictions, datasets, jobs, registry, plots, workers, health):
+    for feature in (
+        predictions,
+        datasets,
+        jobs,
+        registry,
+        mlflow,
+        open_inference,
+        plots,
+        workers,
+        health,
+    ):
         app.include_router(feature.router)
     app.add_route("/", lambda _: RedirectResponse("docs"), include_in_schema=False)
-    openapi.complete(app.openapi(), bodies=[PredictRequest])
+    openapi.complete(app.openapi(), bodies=[PredictRequest, mlflow.Invocation, InferRequest])
 
     app.state.metrics = CollectorRegistry()
     app.state.metrics.register(health.QueueCollector(database))
@@ -69,5 +81,5 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
     return app
 
 
-async def _as_problem(_request: Request, error: Exception) -> Response:
-    return problem_response(error)
+async def _as_problem(request: Request, error: Exception) -> Response:
+    return problem_response(error, request.scope["path"])

@@ -18,6 +18,8 @@ from service.errors import as_storage_full
 
 Result = TypeVar("Result")
 
+# Small requests come first when the cores are busy.
+NICENESS = 5
 CHILD_ENVIRONMENT = {
     # NumPy's threads would spin on the cores that torch and Arrow are using.
     "OPENBLAS_NUM_THREADS": "1",
@@ -115,10 +117,9 @@ class Child:
 
 
 class ChildPool:
-    """Up to `size` children, started as they are needed."""
+    """Up to `size` children: one that is warmed up at once, and others as they are needed."""
 
     def __init__(self, warm_up: str, size: int) -> None:
-        self._warm_up = warm_up
         self._children = [Child(warm_up)]
         self._idle = queue.LifoQueue[Child | None]()
         for child in [None] * (size - 1) + self._children:
@@ -128,7 +129,7 @@ class ChildPool:
         child = self._idle.get()
         try:
             if child is None:
-                self._children.append(child := Child(self._warm_up))
+                self._children.append(child := Child(""))
             result: Result = child.call(function, *arguments)
             return result
         finally:
@@ -154,6 +155,8 @@ def _serve(pipe: Connection) -> None:
 
 if __name__ == "__main__":
     on_parent_exit(lambda: os._exit(0))
-    pkgutil.resolve_name(sys.argv[2])()
+    os.nice(NICENESS)
+    if sys.argv[2]:
+        pkgutil.resolve_name(sys.argv[2])()
     with suppress(EOFError, BrokenPipeError):
         _serve(Connection(int(sys.argv[1])))

@@ -6,13 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 
-from anyio import CapacityLimiter
-
 from service import changes
+from service.assistants import Assistants
 from service.database import Database
 from service.ids import new_id
 from service.jobs.queue import Queue
-from service.parsers import MAX_UPLOAD_PARSERS, Parsers
 from service.predictions.cache import ModelCache
 from service.scratch import own_scratch
 from service.settings import Settings
@@ -53,11 +51,9 @@ class Context:
     database: Database
     storage: Storage
     queue: Queue
-    parsers: Parsers
+    assistants: Assistants
     models: ModelCache
     changes: ChangeSignal
-    uploading: CapacityLimiter
-    """Threads for uploads, apart from the pool that every other request needs."""
 
 
 @asynccontextmanager
@@ -71,10 +67,9 @@ async def open_context(settings: Settings, database: Database) -> AsyncIterator[
             database=database,
             storage=storage,
             queue=Queue(database),
-            parsers=stack.enter_context(closing(Parsers(settings))),
+            assistants=stack.enter_context(closing(Assistants())),
             models=ModelCache(database, storage, settings.model_cache_bytes),
             changes=ChangeSignal(),
-            uploading=CapacityLimiter(MAX_UPLOAD_PARSERS),
         )
 
         def on_change() -> None:

@@ -22,6 +22,10 @@ class NotFoundError(GradfitError):
     """The thing referred to does not exist."""
 
 
+class NotAcceptableError(GradfitError):
+    """The answer cannot be given in any format that the request accepts."""
+
+
 class ConflictError(GradfitError):
     """The request does not fit the present state of things."""
 

@@ -96,6 +96,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_workers")),
     )
     op.create_table(
+        "aliases",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("alias", sa.String(), nullable=False),
+        sa.Column("model_id", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["model_id"], ["models.id"], name=op.f("fk_aliases_model_id")),
+        sa.PrimaryKeyConstraint("name", "alias", name=op.f("pk_aliases")),
+    )
+    with op.batch_alter_table("aliases", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_aliases_model_id"), ["model_id"], unique=False)
+
+    op.create_table(
         "history",
         sa.Column("job_id", sa.String(), nullable=False),
         sa.Column("per", sa.String(), nullable=False),

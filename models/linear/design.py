@@ -14,10 +14,18 @@ def affine(numbers: Tensor, codes: Tensor, weight: Tensor, intercept: Tensor) ->
     if not codes.shape[1]:
         return torch.addmm(intercept, numbers, weight)
     width = numbers.shape[1]
-    # The row of zeros is the weight of "no level".
-    by_level = functional.pad(weight[width:], (0, 0, 0, 1))
-    outputs = torch.addmm(intercept, numbers, weight[:width])
+    outputs, by_level = (
+        torch.addmm(intercept, numbers, weight[:width]),
+        level_weights(weight, width),
+    )
+    if torch.compiler.is_exporting():
+        return outputs + by_level[codes].sum(1)  # ONNX would run a bag as a loop over the rows
     return outputs + functional.embedding_bag(codes, by_level, mode="sum")
+
+
+def level_weights(weight: Tensor, numbers: int) -> Tensor:
+    """The levels' rows of `weight`, and a row of zeros for "no level"."""
+    return functional.pad(weight[numbers:], (0, 0, 0, 1))
 
 
 def times(rows: Rows, theta: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
+from abc import ABC, abstractmethod
+
 from torch import Tensor, nn
 
 
-class Network(nn.Module):
-    """Maps encoded rows to outputs of shape (members, rows, outputs).
+class Network(nn.Module, ABC):
+    """Maps encoded rows to outputs of shape (members, rows, outputs), in two stages.
 
     Only an ensemble has several members; each of its parameters then leads with that dimension.
     """
@@ -10,8 +12,22 @@ class Network(nn.Module):
     block_rows = 8192
     """The most rows to put through at once on a CPU, which bounds the memory for activations."""
 
+    @abstractmethod
+    def begin(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        """The stage in which features do not yet interact: (members, rows, values)."""
+
+    @abstractmethod
+    def finish(self, values: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def attribute(self, moved: Tensor, codes: Tensor, change: Tensor, gradient: Tensor) -> Tensor:
+        """Split change · gradient among the features: (rows, numeric features + level features).
+
+        `change` is what moving the numbers by `moved`, and no level to `codes`, did to `begin`.
+        """
+
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        raise NotImplementedError
+        return self.finish(self.begin(numbers, codes))
 
     def predict(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """(rows, outputs): the mean over the members."""

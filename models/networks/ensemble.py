@@ -57,20 +57,10 @@ class Ensemble(Network):
         self.noise = nn.Buffer(torch.zeros(()))
         """The deviation of the noise that is added to the inputs in training."""
 
-    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+    def begin(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """Rows may lead with a member dimension, to give each member its own."""
         if numbers.dim() == 2:
             numbers, codes = numbers[None], codes[None]
-        values = self._inputs(numbers, codes)
-        if self.training:
-            values = values.addcmul(self.noise, self._draw_noise(values))
-        layers = list(zip(self.weights, self.biases, strict=True))
-        values = torch.baddbmm(layers[0][1], values, layers[0][0] * self.gates)
-        for weight, bias in layers[1:]:
-            values = torch.baddbmm(bias, self.dropout(self.activation(values)), weight)
-        return values
-
-    def _inputs(self, numbers: Tensor, codes: Tensor) -> Tensor:
         groups, rows, _ = numbers.shape
         # Beyond this the clipped value is at its limit, and the square would overflow.
         numbers = numbers.clamp(-1e15, 1e15)
@@ -88,6 +78,26 @@ class Ensemble(Network):
             found = self.embeddings.gather(1, index.expand(self.members, -1, LEVEL_SIZE))
             parts.append(found.view(self.members, rows, self.embedded.shape[0] * LEVEL_SIZE))
         return torch.cat(parts, 2)
+
+    def finish(self, values: Tensor) -> Tensor:
+        if self.training:
+            values = values.addcmul(self.noise, self._draw_noise(values))
+        layers = list(zip(self.weights, self.biases, strict=True))
+        values = torch.baddbmm(layers[0][1], values, layers[0][0] * self.gates)
+        for weight, bias in layers[1:]:
+            values = torch.baddbmm(bias, self.dropout(self.activation(values)), weight)
+        return values
+
+    def attribute(self, moved: Tensor, codes: Tensor, change: Tensor, gradient: Tensor) -> Tensor:
+        width = moved.shape[1]
+        owners = [
+            torch.arange(width, device=moved.device),
+            width + self.one_hot[0],
+            self.pieces.columns.repeat_interleave(self.curves.shape[3]),
+            width + self.embedded.repeat_interleave(LEVEL_SIZE),
+        ]
+        shares = moved.new_zeros(len(moved), width + codes.shape[1])
+        return shares.index_add_(1, torch.cat(owners), (change * gradient).sum(0))
 
     def _draw_noise(self, like: Tensor) -> Tensor:
         """Drawing is slow, so the members read one draw from different starting points."""

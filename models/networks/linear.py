@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from models.linear.design import affine
+from models.linear.design import affine, level_weights
 from models.networks.base import Network
 
 
@@ -16,8 +16,16 @@ class Linear(Network):
         self.weight = nn.Parameter(start.weight.detach().T.contiguous())
         self.intercept = start.bias if fit_intercept else nn.Buffer(torch.zeros(outputs))
 
-    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+    def begin(self, numbers: Tensor, codes: Tensor) -> Tensor:
         return affine(numbers, codes, self.weight, self.intercept)[None]
+
+    def finish(self, values: Tensor) -> Tensor:
+        return values
+
+    def attribute(self, moved: Tensor, codes: Tensor, change: Tensor, gradient: Tensor) -> Tensor:
+        width = moved.shape[1]
+        by_level = level_weights(self.weight, width)[codes] @ gradient[0, :, :, None]
+        return torch.cat([moved * (gradient[0] @ self.weight[:width].T), by_level[..., 0]], 1)
 
     @property
     def theta(self) -> Tensor:

@@ -34,8 +34,13 @@ class Mlp(Network):
         self.activation = ACTIVATIONS[activation]()
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        values: Tensor = self.first(numbers, codes)[0]
+    def begin(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        return self.first.begin(numbers, codes)
+
+    def finish(self, values: Tensor) -> Tensor:
         for layer in self.rest:
             values = layer(self.dropout(self.activation(values)))
-        return values[None]
+        return values
+
+    def attribute(self, moved: Tensor, codes: Tensor, change: Tensor, gradient: Tensor) -> Tensor:
+        return self.first.attribute(moved, codes, change, gradient)

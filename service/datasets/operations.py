@@ -4,6 +4,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session, defer
 
 from service import garbage
+from service.assistants import reading_limits
 from service.context import Context
 from service.datasets import files
 from service.datasets.schemas import (
@@ -27,7 +28,9 @@ MAX_PREVIEW_CELLS = 2_000_000
 def create_dataset(context: Context, upload: Path, name: str, options: ReadOptions) -> DatasetRead:
     """`upload` lies in a temporary folder of its own."""
     table = upload.with_name(files.TABLE)
-    summary = context.parsers.parse(ingest, upload, table, options, context.parsers.upload_limits)
+    summary = context.assistants.call(
+        ingest, upload, table, options, reading_limits(context.settings)
+    )
     dataset = Dataset(
         id=new_id("ds"),
         name=name,

@@ -37,13 +37,18 @@ async def upload_dataset(
 ) -> DatasetRead:
     """Send CSV, a workbook, Parquet, Arrow or JSON, as the form field `file` or as the raw body.
 
-    The answer shows how the file was read, and the parameters override each choice. To try the
-    service with no file at hand, pick `text/csv` as the body: its example is a synthetic table.
+    The answer shows how the file was read, and the parameters override each choice. The example
+    is a synthetic table; to choose a file of your own, pick `multipart/form-data` as the body.
     """
     async with receive_file(request, context.settings.max_upload_bytes) as upload:
         name = query.name or upload.name or UNTITLED
         return await to_thread.run_sync(
-            operations.create_dataset, context, upload.path, name, query, limiter=context.uploading
+            operations.create_dataset,
+            context,
+            upload.path,
+            name,
+            query,
+            limiter=context.assistants.uploading,
         )
 
 

@@ -13,8 +13,8 @@ from service.errors import ForbiddenError, StartupError, UnauthorizedError
 from service.settings import Settings
 
 KEY_FILE = "api-key"
-_PUBLIC = re.compile(r"/|/health/\w+|/docs|/openapi\.json|/static-offline-docs/.*")
-_PREDICTING = re.compile(r"/predict")
+_PUBLIC = re.compile(r"/|(/v2)?/health/\w+|/docs|/openapi\.json|/static-offline-docs/.*")
+_PREDICTING = re.compile(r"/predict|/v2(/.*)?|/models/[^/]+/invocations")
 
 
 def is_public(path: str) -> bool:

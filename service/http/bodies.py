@@ -1,13 +1,19 @@
-"""Reading request bodies within their limits."""
+"""Reading request bodies within their limits, and choosing the type of the answer."""
 
 from collections.abc import AsyncIterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import orjson
 from fastapi import Request
+from multipart import parse_options_header
+from pydantic import BaseModel, ValidationError
 
 from models.errors import TooLargeError
-from service.errors import BadRequestError
+from service.errors import BadRequestError, NotAcceptableError
+from service.http.problems import invalid_request
+
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 async def stream_within(request: Request, limit: int) -> AsyncIterator[bytes]:
@@ -38,3 +44,31 @@ def parse_json(body: bytes) -> Any:
         hint = " Write a missing number as null." if near.lstrip("-")[:3] in ("NaN", "Inf") else ""
         detail = f"The body is not valid JSON: {error}, near {near!r}.{hint}"
         raise BadRequestError("invalid_json", detail) from None
+
+
+def validate(schema: type[Schema], given: object) -> Schema:
+    """For input that a route parses by itself."""
+    try:
+        return schema.model_validate(given)
+    except ValidationError as error:
+        raise invalid_request(
+            [{**e, "loc": ("request", *e["loc"])} for e in error.errors()]
+        ) from None
+
+
+@lru_cache(maxsize=64)
+def negotiate(accept: str | None, offered: tuple[str, ...]) -> str:
+    """The offered media type that `Accept` likes best; the first of them, where it has no view."""
+    ranges = [parse_options_header(part) for part in (accept or "*/*").split(",")]
+
+    def quality(media_type: str) -> tuple[str, bool]:
+        for pattern in (media_type, media_type.partition("/")[0] + "/*", "*/*"):
+            for asked, options in ranges:
+                if asked == pattern:
+                    # A quality has one digit before its point, so it can be compared as text.
+                    return options.get("q", "1").rstrip("0."), pattern == media_type
+        return "", False
+
+    if not quality(best := max(offered, key=quality))[0]:
+        raise NotAcceptableError("not_acceptable", f"Accept one of {', '.join(offered)}.")
+    return best

@@ -52,3 +52,32 @@ PREDICTIONS = {
         },
     ),
 }
+
+INVOCATIONS = {
+    "split": Example(
+        summary="dataframe_split",
+        value={
+            "dataframe_split": {
+                "columns": ["area", "rooms", "district"],
+                "data": [[70, 3, "north"]],
+            }
+        },
+    )
+}
+
+INFERENCES = {
+    "columns": Example(
+        summary="One row",
+        value={
+            "inputs": [
+                {"name": "area", "datatype": "FP64", "shape": [1], "data": [70]},
+                {"name": "rooms", "datatype": "FP64", "shape": [1], "data": [3]},
+                {"name": "district", "datatype": "BYTES", "shape": [1], "data": ["north"]},
+            ]
+        },
+    )
+}
+
+EVALUATIONS = {"example": Example(summary="The example table", value={"dataset_id": UNTITLED})}
+
+ALIASES = {"first": Example(summary="The first version", value={"version": 1})}

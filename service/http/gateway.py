@@ -16,7 +16,7 @@ from service.logs import request_id
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
 # So frequent that a line for each success would cost more than the request, and hide the rest.
-QUIET = re.compile(r"/predict|/health/\w+|/metrics")
+QUIET = re.compile(r"/predict|/v2.*|.*/invocations|/health/\w+|/metrics")
 _USABLE_ID = re.compile(rb"[\w.-]{1,64}")
 
 log = structlog.get_logger()
@@ -58,7 +58,7 @@ class Gateway:
         except Exception as error:
             if status:
                 raise  # too late for a problem: the server cuts the answer short
-            await problem_response(error)(scope, receive, send_with_id)
+            await problem_response(error, scope["path"])(scope, receive, send_with_id)
         finally:
             self._record(scope, status, time.perf_counter() - started)
 

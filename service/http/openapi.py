@@ -16,6 +16,19 @@ def reference(model: type[BaseModel]) -> dict[str, str]:
     return {"$ref": SCHEMAS + model.__name__}
 
 
+def query_parameters(model: type[BaseModel]) -> list[dict[str, Any]]:
+    """Without their defaults, which Swagger UI would send with every request."""
+    return [
+        {
+            "name": name,
+            "in": "query",
+            "description": field["description"],
+            "schema": {key: value for key, value in field.items() if key != "default"},
+        }
+        for name, field in model.model_json_schema()["properties"].items()
+    ]
+
+
 def complete(document: dict[str, Any], bodies: Sequence[type[BaseModel]]) -> None:
     """Add the problem format, the key, and the `bodies` that routes parse by themselves."""
     components = document["components"]

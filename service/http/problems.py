@@ -9,7 +9,7 @@ import sqlalchemy as sa
 import structlog
 from fastapi import Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -28,6 +28,7 @@ STATUS_OF: dict[type[GradfitError], int] = {
     errors.UnauthorizedError: 401,
     errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
+    errors.NotAcceptableError: 406,
     errors.ConflictError: 409,
     TooLargeError: 413,
     UnsupportedFormatError: 415,
@@ -47,9 +48,10 @@ class Problem(BaseModel):
     code: str = Field(description="Stable, for programs")
     detail: str = Field(description="The cause and the remedy, for people")
     errors: list[CellError] = Field(default=[], description="Where the data is at fault")
+    error: str | None = Field(default=None, description="`detail` again, under /v2, as it requires")
 
 
-def problem_response(error: Exception) -> Response:
+def problem_response(error: Exception, path: str) -> Response:
     headers: Mapping[str, str] = {}
     if isinstance(error, HTTPException):
         status, headers = error.status_code, error.headers or {}
@@ -68,15 +70,17 @@ def problem_response(error: Exception) -> Response:
         code=known.code,
         detail=known.detail,
         errors=known.errors,
+        error=known.detail if path.startswith("/v2") else None,
     )
-    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
+    content = problem.model_dump_json(exclude=None if problem.error else {"error"})
+    return Response(content, status, headers, MEDIA_TYPE)
 
 
 def _explain(error: Exception) -> GradfitError:
     if isinstance(error, GradfitError):
         return error
     if isinstance(error, RequestValidationError):
-        return _invalid_request(error.errors())
+        return invalid_request(error.errors())
     if isinstance(error, ClientDisconnect):
         return errors.BadRequestError("incomplete_body", "The body ended early. Send it again.")
     if full := errors.as_storage_full(error):
@@ -90,12 +94,7 @@ def _explain(error: Exception) -> GradfitError:
     )
 
 
-def invalid_body(error: ValidationError) -> RequestValidationError:
-    """For a body that a route validates by itself."""
-    return RequestValidationError([{**e, "loc": ("body", *e["loc"])} for e in error.errors()])
-
-
-def _invalid_request(faults: Sequence[Mapping[str, Any]]) -> InvalidInputError:
+def invalid_request(faults: Sequence[Mapping[str, Any]]) -> InvalidInputError:
     by_field: dict[str, dict[str, None]] = {}
     for fault in faults[:50]:
         source, *path = fault["loc"]

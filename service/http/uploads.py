@@ -19,6 +19,14 @@ from service.http.bodies import stream_within, too_large
 WRITE_BYTES = 4 * 2**20
 FORM_OVERHEAD = 64 * 1024
 
+_BINARY = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"file": _BINARY}, "required": ["file"]}
+# What `receive_file` takes, for the OpenAPI document.
+BINARY_BODIES = {
+    "multipart/form-data": {"schema": _FORM},
+    "application/octet-stream": {"schema": _BINARY},
+}
+
 
 class Upload(NamedTuple):
     path: Path
@@ -26,14 +34,8 @@ class Upload(NamedTuple):
 
 
 def file_bodies(example: str) -> dict[str, Any]:
-    """The OpenAPI description of what `receive_file` takes."""
-    binary = {"type": "string", "format": "binary"}
-    form = {"type": "object", "properties": {"file": binary}, "required": ["file"]}
-    return {
-        "multipart/form-data": {"schema": form},
-        "text/csv": {"schema": {"type": "string"}, "example": example},
-        "application/octet-stream": {"schema": binary},
-    }
+    """With CSV first: Swagger UI cannot run a form as it stands, nor switch cleanly from one."""
+    return {"text/csv": {"schema": {"type": "string"}, "example": example}, **BINARY_BODIES}
 
 
 @asynccontextmanager

@@ -1,6 +1,5 @@
 """One turn of one job, in a slot's child process: train, then publish or fail."""
 
-import functools
 from contextlib import suppress
 
 import pyarrow as pa
@@ -29,11 +28,10 @@ from service.jobs.queue import Turn
 from service.jobs.recorder import Recorder, TurnOverError
 from service.jobs.schemas import Outcome
 from service.jobs.tables import Job, Metric
-from service.logs import configure_logging
 from service.registry import files as model_files
-from service.registry.publishing import register_model
-from service.settings import Settings
-from service.storage import Storage, open_storage
+from service.registry.publishing import add_model, make_card
+from service.resources import resources
+from service.storage import Storage
 
 log = structlog.get_logger()
 
@@ -50,16 +48,9 @@ patiently = retry(
 )
 
 
-@functools.cache
-def _resources() -> tuple[Settings, Database, Storage]:
-    settings = Settings()
-    configure_logging(settings)
-    return settings, Database(settings), open_storage(settings)
-
-
 def warm_up() -> None:
     """Train a tiny model, so that the first real job does not pay for imports and caches."""
-    _resources()
+    resources()
     table = pa.table({"x": [1.0, 2.0, 4.0], "y": [2.0, 5.0, 8.0]})
     columns = [
         ColumnProfile(name=name, type="number", missing=0, distinct=3, min=1.0, max=8.0)
@@ -70,7 +61,7 @@ def warm_up() -> None:
 
 
 def run_turn(turn: Turn, device: str, worker_id: str) -> None:
-    settings, database, storage = _resources()
+    settings, database, storage = resources()
     structlog.contextvars.bind_contextvars(job_id=turn.job_id)
     with suppress(TurnOverError):
         job, dataset = _load(database, turn)
@@ -122,6 +113,7 @@ def _publish(
     model_id = new_id("mdl")
     folder = model_files.folder_key(model_id)
     warnings = [*(warning.model_dump() for warning in trained.warnings), *job.warnings]
+    card = make_card(job, dataset, trained)
     with garbage.provisional(database, storage, folder, worker_id):
         model_files.store(storage, model_id, artifact.dump(trained.predictor))
         with database.begin() as session:
@@ -136,6 +128,6 @@ def _publish(
                 warnings=warnings[:MAX_REPORTED],
             )
             session.execute(sa.insert(Metric), history.metric_rows(job.id, trained.metrics))
-            register_model(session, model_id, job, dataset, trained)
+            add_model(session, model_id, job.name, card, job)
             garbage.keep(session, folder)
     log.info("job succeeded", model_id=model_id)

@@ -26,6 +26,8 @@ SMALLEST_ENTRY = 64 * 1024
 @dataclass(frozen=True)
 class ServedModel:
     id: str
+    name: str
+    version: int
     predictor: Predictor
     parsing: Parsing
     json_reader: JsonReader
@@ -66,12 +68,13 @@ class ModelCache:
 
     def _read(self, model_id: str) -> ServedModel:
         with self._database.begin() as session:
-            parsing = find_model(session, model_id, with_card=True).card["parsing"]
+            row = find_model(session, model_id, with_card=True)
         stored = files.fetch(self._storage, model_id)
         size = SMALLEST_ENTRY + MANIFEST_EXPANSION * len(stored.manifest) + len(stored.weights)
         predictor = artifact.load(stored)
         reader = JsonReader(predictor.manifest.encoder)
-        model = ServedModel(model_id, predictor, Parsing.model_validate(parsing), reader, size)
+        parsing = Parsing.model_validate(row.card["parsing"])
+        model = ServedModel(row.id, row.name, row.version, predictor, parsing, reader, size)
         with self._lock:
             self._models[model_id] = model
         return model

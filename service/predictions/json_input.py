@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain
 from math import nan
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,12 @@ from models.errors import CellError, InvalidInputError, quote_names
 from service.reading import read_values
 
 
+class Input(NamedTuple):
+    cells: Cells
+    ids: Any = None
+    """The values of `id_column`: a list, or an Arrow array."""
+
+
 class JsonReader:
     def __init__(self, encoder: Encoder) -> None:
         self._numbers = [column for column in encoder.inputs if column.type == "number"]
@@ -28,13 +34,13 @@ class JsonReader:
         # The repeated name makes the result a tuple even for one column; it is never used.
         self._pick = itemgetter(*self._names, self._names[0])
         self._known = {f.column: f.code_of.keys() for f in encoder.categories if f.part is None}
-        self._markers = [
-            (index, column.notation.missing_numbers)
-            for index, column in enumerate(self._numbers)
-            if column.notation.missing_numbers
-        ]
 
-    def from_rows(self, rows: Any) -> Cells:
+    def read(self, rows: Any, columns: Any, id_column: str | None) -> Input:
+        """One of `rows` and `columns` is None."""
+        cells = self._from_columns(columns) if rows is None else self._from_rows(rows)
+        return Input(cells, None if id_column is None else _ids(rows, columns, id_column, cells))
+
+    def _from_rows(self, rows: Any) -> Cells:
         if not isinstance(rows, list):
             raise _misshapen("rows must be a list of objects.")
         try:
@@ -43,7 +49,7 @@ class JsonReader:
             picked = [self._pick_carefully(row, index) for index, row in enumerate(rows)]
         return self._cells(list(zip(*picked, strict=True)) or [()] * len(self._names))
 
-    def from_columns(self, columns: Any) -> Cells:
+    def _from_columns(self, columns: Any) -> Cells:
         picked = self._pick_carefully(columns, None)
         if not all(isinstance(values, list) for values in picked):
             raise _misshapen("Each of columns must be a list of values.")
@@ -61,19 +67,13 @@ class JsonReader:
             raise _misshapen(f"{place} must be an object, with the columns' names as keys.")
         record = {name.strip(): value for name, value in record.items()} | record
         if absent := [name for name in self._names if name not in record]:
-            raise InvalidInputError(
-                "missing_features",
-                f"{place} lacks the features {quote_names(absent)}. Send null if unknown.",
-                [CellError(row=row, column=name, message="The model needs it.") for name in absent],
-            )
+            raise missing_features(place, absent, row)
         picked: Sequence[Any] = self._pick(record)
         return picked
 
     def _cells(self, columns: Sequence[Sequence[Any]]) -> Cells:
         count = len(self._numbers)
         numbers = self._read_numbers(columns[:count]).reshape(count, len(columns[0]))
-        for index, markers in self._markers:
-            numbers[index, np.isin(numbers[index], markers)] = nan
         others = zip(self._others, columns[count:], strict=False)
         return Cells(numbers.T, {c.name: self._read_other(values, c) for c, values in others})
 
@@ -96,6 +96,21 @@ def _read_number_column(values: Sequence[Any], column: Column) -> Floats:
         return np.frombuffer(array("d", [nan if value is None else value for value in values]))
     except TypeError:
         return np.asarray(read_values(list(values), column).to_numpy(zero_copy_only=False))
+
+
+def _ids(rows: Any, columns: Any, name: str, cells: Cells) -> list[Any]:
+    ids = columns.get(name) if rows is None else [row[name] for row in rows if name in row]
+    if not isinstance(ids, list) or len(ids) != len(cells.numbers):
+        raise _misshapen(f"Every row needs a value in the id_column {quote_names([name])}.")
+    return ids
+
+
+def missing_features(place: str, absent: list[str], row: int | None) -> InvalidInputError:
+    return InvalidInputError(
+        "missing_features",
+        f"{place} lacks the columns {quote_names(absent)}. An unknown value may be null or blank.",
+        [CellError(row=row, column=name, message="The column is needed.") for name in absent],
+    )
 
 
 def _misshapen(detail: str) -> InvalidInputError:

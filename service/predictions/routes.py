@@ -1,112 +1,130 @@
 import re
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Annotated, Any
 
 from anyio import to_thread
-from fastapi import Request, Response
-from pydantic import ValidationError
+from fastapi import Body, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
-from models.cells import cells_from_table
 from models.errors import InvalidInputError
-from service.context import Context
-from service.http.bodies import parse_json, read_within
-from service.http.examples import PREDICTIONS, TABLE
-from service.http.openapi import reference
-from service.http.problems import invalid_body
-from service.http.routing import context_of, feature_router
-from service.http.uploads import file_bodies, receive_file
-from service.predictions.cache import ServedModel
-from service.predictions.schemas import FileQuery, PredictionRead, PredictRequest
-from service.predictions.scoring import score
-from service.reading import read_columns
+from service.http.bodies import negotiate, validate
+from service.http.examples import EVALUATIONS, PREDICTIONS, TABLE
+from service.http.openapi import query_parameters, reference
+from service.http.routing import AppContext, context_of, feature_router
+from service.http.uploads import file_bodies
+from service.predictions import native, stored
+from service.predictions.answering import answer_body, answer_file
+from service.predictions.outputs import (
+    ARROW,
+    CSV,
+    JSON,
+    PARQUET,
+    WRITERS,
+    TableWriter,
+    table_headers,
+)
+from service.predictions.schemas import (
+    DatasetQuery,
+    EvaluationRead,
+    EvaluationRequest,
+    FileQuery,
+    Options,
+    PredictionRead,
+    PredictRequest,
+)
+from service.registry.routes import Reference
 
-# Up to about a millisecond of work is done on the event loop: a thread would cost more.
-INLINE_BYTES = 64 * 1024
-INLINE_OPERATIONS = 5_000_000
 _FILE_TYPES = re.compile(r"text/csv|multipart/|application/(octet-stream|vnd\.)")
+_FORMATS = {"csv": CSV, "parquet": PARQUET, "arrow": ARROW}
+_TABLES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {kind: {} for kind in _FORMATS.values()}}
+}
+_ANSWER_TYPES = (JSON, *WRITERS)
+_MODEL_PARAMETER = {
+    "name": "model",
+    "in": "query",
+    "description": "For a file, as are the other parameters and those of POST /datasets",
+    "schema": {"type": "string"},
+}
 
 router = feature_router("", "predictions")
 
-_OPENAPI = {
-    "parameters": [
-        {
-            "name": "model",
-            "in": "query",
-            "description": "For a file. The parameters of POST /datasets apply to it too",
-            "schema": {"type": "string"},
-        }
-    ],
-    "requestBody": {
-        "required": True,
-        "content": {
-            "application/json": {"schema": reference(PredictRequest), "examples": PREDICTIONS},
-            **file_bodies(TABLE),
+
+@router.post(
+    "/predict",
+    summary="Predict",
+    response_model=PredictionRead,
+    responses=_TABLES,
+    openapi_extra={
+        "parameters": [_MODEL_PARAMETER, *query_parameters(Options)],
+        "requestBody": {
+            "required": True,
+            "content": {
+                JSON: {"schema": reference(PredictRequest), "examples": PREDICTIONS},
+                **file_bodies(TABLE),
+            },
         },
     },
-}
-
-
-@router.post("/predict", summary="Predict", response_model=PredictionRead, openapi_extra=_OPENAPI)
+)
 async def predict(request: Request) -> Response:
-    """Send JSON rows or columns, or with `?model=` a file in any format that can be uploaded."""
-    context = await context_of(request)
-    is_file = request.scope["query_string"] and "model" in request.query_params
-    if not is_file and _FILE_TYPES.match(request.headers.get("content-type", "")):
-        raise InvalidInputError("invalid_request", "Name the model for a file with ?model=NAME.")
-    answer = await (_predict_file if is_file else _predict_json)(context, request)
-    return Response(answer, media_type="application/json")
+    """Send JSON rows or columns, or with `?model=` a file in any format that can be uploaded.
 
-
-async def _predict_json(context: Context, request: Request) -> bytes:
-    body = await read_within(request, context.settings.max_predict_bytes)
-    small = len(body) <= INLINE_BYTES
-    parsed = _parse(body) if small else await to_thread.run_sync(_parse, body)
-    model = await _model(context, parsed.model)
-
-    def answer() -> bytes:
-        reader = model.json_reader
-        cells = (
-            reader.from_columns(parsed.columns)
-            if parsed.rows is None
-            else reader.from_rows(parsed.rows)
+    The answer is JSON, or the CSV, Parquet or Arrow table that `Accept` asks for.
+    """
+    context, headers = await context_of(request), request.headers
+    media_type = negotiate(headers.get("accept"), _ANSWER_TYPES)
+    if request.scope["query_string"] or _FILE_TYPES.match(headers.get("content-type", "")):
+        return await answer_file(
+            context, request, partial(native.parse_file, media_type, _file_query(request))
         )
-        return score(model, cells, context.settings.max_predict_rows)
-
-    # A cell takes at least two bytes, which bounds the rows.
-    most_rows = len(body) // (2 * len(model.predictor.manifest.encoder.inputs))
-    light = small and most_rows * model.predictor.size <= INLINE_OPERATIONS
-    return answer() if light else await to_thread.run_sync(answer)
-
-
-def _parse(body: bytes) -> PredictRequest:
-    try:
-        return PredictRequest.model_validate(parse_json(body))
-    except ValidationError as error:
-        raise invalid_body(error) from None
-
-
-async def _predict_file(context: Context, request: Request) -> bytes:
-    query = _file_query(request)
-    model = await _model(context, query.model)
-    inputs, limits = model.predictor.manifest.encoder.inputs, context.parsers.predict_limits
-
-    async with receive_file(request, context.settings.max_predict_bytes) as upload:
-
-        def answer() -> bytes:
-            table = context.parsers.parse(
-                read_columns, upload.path, inputs, query, limits, model.parsing
-            )
-            return score(model, cells_from_table(table, inputs), context.settings.max_predict_rows)
-
-        return await to_thread.run_sync(answer)
+    return await answer_body(context, request, partial(native.parse_body, media_type))
 
 
 def _file_query(request: Request) -> FileQuery:
     given = request.query_params
+    if "model" not in given:
+        raise InvalidInputError(
+            "invalid_request",
+            "Name the model for a file with ?model=NAME. JSON has its options in the body.",
+        )
     repeatable = {name: given.getlist(name) for name in ("missing", "type") if name in given}
-    try:
-        return FileQuery.model_validate({**given, **repeatable})
-    except ValidationError as error:
-        raise invalid_body(error) from None
+    return validate(FileQuery, {**given, **repeatable})
 
 
-async def _model(context: Context, ref: str) -> ServedModel:
-    return context.models.peek(ref) or await to_thread.run_sync(context.models.load, ref)
+@router.get(
+    "/models/{ref}/predictions",
+    summary="Download predictions for a stored dataset",
+    response_class=StreamingResponse,
+    responses=_TABLES,
+)
+async def predict_dataset(
+    context: AppContext, request: Request, ref: Reference, query: Annotated[DatasetQuery, Query()]
+) -> Response:
+    """Streams a table of any size, in the dataset's order: CSV, unless another is asked for."""
+    accepted = _FORMATS[query.format] if query.format else request.headers.get("accept")
+    media_type = negotiate(accepted, tuple(WRITERS))
+    run = partial(context.assistants.run, context.assistants.scoring)
+    batch = await run(stored.plan_batch, ref, query.dataset_id, query)
+    first, warnings = await run(stored.score_block, batch, batch.blocks[0], query)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        writer = TableWriter(media_type)
+        yield await to_thread.run_sync(writer.write, first)
+        for span in batch.blocks[1:]:
+            table, _ = await run(stored.score_block, batch, span, query)
+            yield await to_thread.run_sync(writer.write, table)
+        yield writer.close()
+
+    headers = table_headers(batch.model_id, warnings)
+    return StreamingResponse(pieces(), headers=headers, media_type=media_type)
+
+
+@router.post("/models/{ref}/evaluate", summary="Measure a model on a stored dataset")
+async def evaluate_model(
+    context: AppContext,
+    ref: Reference,
+    request: Annotated[EvaluationRequest, Body(openapi_examples=EVALUATIONS)],
+) -> EvaluationRead:
+    assistants = context.assistants
+    return await assistants.run(assistants.chores, stored.evaluate_on, ref, request.dataset_id)

@@ -1,18 +1,39 @@
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, SkipValidation, model_validator
 
 from models.errors import Notice
+from models.metrics import Scores
 from models.target import Label
 from service.reading import ReadOptions
+from service.registry.names import REFERENCE
 
 Cell = bool | float | str | None
 
 
-class PredictRequest(BaseModel, extra="forbid"):
+class Options(BaseModel, frozen=True):
+    """What to answer, beyond the predictions."""
+
+    explain: bool = Field(default=False, description="Add each column's contribution")
+    interval: float | None = Field(
+        default=None,
+        gt=0,
+        lt=1,
+        description="Add a regression's interval at this level, such as 0.9",
+    )
+    threshold: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="The probability from which the second class is chosen",
+    )
+    id_column: str | None = Field(default=None, description="A column to carry into the answer")
+
+
+class PredictRequest(Options, extra="forbid", frozen=True):
     """Give either `rows` or `columns`. Columns are matched by name, and others are ignored."""
 
-    model: str = Field(description="An id, a name (its newest version) or `name:3`")
+    model: str = Field(description=REFERENCE)
     # The cells are checked as they are read, against the model's columns.
     rows: Annotated[list[dict[str, Cell]] | None, SkipValidation] = None
     columns: Annotated[dict[str, list[Cell]] | None, SkipValidation] = None
@@ -24,15 +45,42 @@ class PredictRequest(BaseModel, extra="forbid"):
         return self
 
 
-class FileQuery(ReadOptions, frozen=True):
+class FileQuery(Options, ReadOptions, frozen=True):
     model: str
+
+
+class DatasetQuery(Options, extra="forbid", frozen=True):
+    dataset_id: str = Field(description="A dataset's id, or its name for the newest one")
+    format: Literal["csv", "parquet", "arrow"] | None = Field(
+        default=None, description="In place of an `Accept` header"
+    )
 
 
 class PredictionRead(BaseModel):
     model_id: str
     predictions: list[Label]
+    ids: list[Cell] | None = Field(default=None, description="With `id_column`")
     classes: list[Label] | None = Field(default=None, description="Classifiers only; sorted")
     probabilities: list[list[float]] | None = Field(
         default=None, description="Classifiers only; in the order of `classes`"
     )
+    intervals: list[tuple[float, float]] | None = Field(default=None, description="With `interval`")
+    base_values: list[float] | None = Field(default=None, description="With `explain`")
+    contributions: list[dict[str, float]] | None = Field(
+        default=None,
+        description="With the row's base value they add up to the prediction, or to its logit",
+    )
+    warnings: list[Notice]
+
+
+class EvaluationRequest(BaseModel, extra="forbid"):
+    dataset_id: str = Field(description="A dataset with the model's inputs and its target")
+
+
+class EvaluationRead(BaseModel):
+    model_id: str
+    dataset_id: str
+    rows: int = Field(description="The rows that were scored")
+    metrics: Scores
+    baseline: Scores = Field(description="Of the best constant prediction for these rows")
     warnings: list[Notice]

@@ -1,28 +1,53 @@
-"""The one scoring function."""
+"""The one scoring function, behind every route and protocol."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 
-from models.cells import Cells
-from models.errors import TooLargeError
+from models.cells import Floats
+from models.errors import InvalidInputError, Notice
+from models.explanation import Explanation, explain
+from models.splits import Indexes
 from service.predictions.cache import ServedModel
+from service.predictions.json_input import Input
+from service.predictions.schemas import Options
 
 
-def score(model: ServedModel, cells: Cells, max_rows: int) -> bytes:
-    if len(cells.numbers) > max_rows:
-        raise TooLargeError(
-            "too_many_rows",
-            f"The request has {len(cells.numbers):,} rows, past the limit of {max_rows:,}.",
+class Scored(NamedTuple):
+    model: ServedModel
+    options: Options
+    ids: Any
+    responses: Floats
+    """(rows, 1) predictions, or (rows, classes) probabilities."""
+    chosen: Indexes | None
+    """The index of each row's class."""
+    intervals: Floats | None
+    explanation: Explanation | None
+    warnings: list[Notice]
+
+
+def score(model: ServedModel, given: Input, options: Options) -> Scored:
+    manifest = model.predictor.manifest
+    classes = manifest.target.classes
+    responses, warnings, encoded = model.predictor.predict(given.cells)
+
+    chosen = intervals = None
+    if options.threshold is not None:
+        if len(classes or ()) != 2:
+            raise InvalidInputError("threshold_unavailable", "A threshold is for two classes only.")
+        chosen = (responses[:, 1] >= options.threshold).astype(np.int64)
+    elif classes:
+        chosen = responses.argmax(axis=1)
+    if options.interval is not None:
+        if manifest.calibration is None:
+            raise InvalidInputError(
+                "interval_unavailable",
+                "Intervals are for a regression that was trained with held-out rows.",
+            )
+        intervals = responses + np.array([-1, 1]) * manifest.calibration.half_width(
+            options.interval
         )
-    responses, warnings = model.predictor.predict(cells)
-    answer: dict[str, Any] = {"model_id": model.id}
-    if classes := model.predictor.manifest.target.classes:
-        answer["predictions"] = [classes[index] for index in responses.argmax(axis=1).tolist()]
-        answer["classes"] = classes
-        answer["probabilities"] = np.ascontiguousarray(responses)
-    else:
-        answer["predictions"] = responses.ravel()
-    answer["warnings"] = [warning.model_dump() for warning in warnings]
-    return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+        if manifest.spec.model.loss == "poisson":
+            intervals = intervals.clip(min=0)
+    explanation = explain(model.predictor, *encoded) if options.explain else None
+    return Scored(model, options, given.ids, responses, chosen, intervals, explanation, warnings)

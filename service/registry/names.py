@@ -12,6 +12,7 @@ from service.ids import is_id
 MAX_LENGTH = 100
 # A leading dot would make "." and "..", which clients drop from a URL.
 NAME = rf"[A-Za-z0-9_-][A-Za-z0-9._-]{{0,{MAX_LENGTH - 1}}}"
+REFERENCE = "An id, a name (its newest version), `name:3` or `name@alias`"
 
 
 def _unlike_an_id(name: str) -> str:

@@ -1,19 +1,22 @@
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm import Session, selectinload, undefer
 
 from service import garbage
 from service.changes import announce
+from service.database import upsert
 from service.errors import ConflictError, not_found
 from service.ids import is_id
 from service.pages import Page, paginate
 from service.registry import files
 from service.registry.names import NAME
 from service.registry.schemas import ModelQuery, ModelRead, ModelSummary
-from service.registry.tables import Model
+from service.registry.tables import Alias, Model
 
-_REFERENCE = re.compile(rf"(?P<name>{NAME})(?::(?P<version>[0-9]{{1,15}}))?")
+_REFERENCE = re.compile(rf"(?P<name>{NAME})(?::(?P<version>[0-9]{{1,15}})|@(?P<alias>{NAME}))?")
 
 
 def _matching(reference: str) -> sa.Select[Model]:
@@ -24,6 +27,8 @@ def _matching(reference: str) -> sa.Select[Model]:
     if parts is None:
         raise not_found("model", reference)
     select = sa.select(Model).where(Model.name == parts["name"]).order_by(Model.version.desc())
+    if parts["alias"]:
+        return select.join(Alias).where(Alias.alias == parts["alias"])
     return select.where(Model.version == int(parts["version"])) if parts["version"] else select
 
 
@@ -37,12 +42,25 @@ def find_model(session: Session, reference: str, *, with_card: bool = False) -> 
 
 def read_model(session: Session, reference: str) -> ModelRead:
     model = find_model(session, reference, with_card=True)
-    return ModelRead(**dict(ModelSummary.model_validate(model)), **model.card)
+    example = {"model": model.id, "rows": [model.card["typical_row"]]}
+    return ModelRead(**dict(ModelSummary.model_validate(model)), **model.card, example=example)
+
+
+def versions_of(session: Session, name: str) -> Sequence[int]:
+    return session.scalars(
+        sa.select(Model.version).filter_by(name=name).order_by(Model.version)
+    ).all()
 
 
 def list_models(session: Session, query: ModelQuery) -> Page[ModelSummary]:
     select = sa.select(Model).filter_by(**query.model_dump(include={"name"}, exclude_none=True))
-    return paginate(session, select, Model.id, query, ModelSummary.model_validate)
+    return paginate(
+        session,
+        select.options(selectinload(Model.aliases)),
+        Model.id,
+        query,
+        ModelSummary.model_validate,
+    )
 
 
 def delete_model(session: Session, reference: str) -> None:
@@ -50,7 +68,10 @@ def delete_model(session: Session, reference: str) -> None:
         case []:
             raise not_found("model", reference)
         case [model]:
-            session.execute(sa.delete(Model).where(Model.id == model.id))
+            with _aliases_in_step(
+                f"An alias points to {model.name}:{model.version}. Move or delete it first."
+            ):
+                session.execute(sa.delete(Model).where(Model.id == model.id))
             garbage.discard(session, files.folder_key(model.id))
             announce(session)
         case [newest, _]:
@@ -59,3 +80,34 @@ def delete_model(session: Session, reference: str) -> None:
                 f"{newest.name} has several versions. Name the one to delete, such as "
                 f"{newest.name}:{newest.version}.",
             )
+
+
+def set_alias(session: Session, name: str, alias: str, version: int) -> ModelSummary:
+    """One statement, so that the alias points somewhere at every moment."""
+    model = find_model(session, f"{name}:{version}")
+    insert = upsert(session, Alias).values(name=name, alias=alias, model_id=model.id)
+    with _aliases_in_step(f"{name}:{version} has just been deleted."):
+        session.execute(
+            insert.on_conflict_do_update(
+                index_elements=["name", "alias"], set_={"model_id": model.id}
+            )
+        )
+    announce(session)
+    return ModelSummary.model_validate(model)
+
+
+def delete_alias(session: Session, name: str, alias: str) -> None:
+    if not session.scalar(
+        sa.delete(Alias).filter_by(name=name, alias=alias).returning(Alias.alias)
+    ):
+        raise not_found("model", f"{name}@{alias}")
+    announce(session)
+
+
+@contextmanager
+def _aliases_in_step(detail: str) -> Iterator[None]:
+    """The foreign key settles any race between setting an alias and deleting its model."""
+    try:
+        yield
+    except sa.exc.IntegrityError:
+        raise ConflictError("alias_conflict", detail) from None

@@ -1,44 +1,63 @@
-"""Adding a trained model to the registry."""
+"""Adding a model to the registry."""
 
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from models.equations import Equation
+from models.predictor import Manifest
 from models.target import Label
 from models.train import Trained
+from service.changes import announce
 from service.database import upsert
-from service.datasets.schemas import DatasetRead
+from service.datasets.schemas import DatasetRead, DatasetSummary
 from service.jobs.tables import Job
-from service.registry.schemas import Card, ClassEquation
+from service.registry.schemas import Card, ClassEquation, Importance, Lineage
 from service.registry.tables import Model, ModelName
 
 
-def register_model(
-    session: Session, model_id: str, job: Job, dataset: DatasetRead, trained: Trained
-) -> None:
+def describe_model(manifest: Manifest) -> dict[str, Any]:
+    """The fields of a card that follow from the model's own files."""
+    return {
+        "inputs": manifest.encoder.inputs,
+        "classes": manifest.target.classes,
+        "config": manifest.spec,
+        "typical_row": manifest.encoder.typical_row(),
+    }
+
+
+def make_card(job: Job, dataset: DatasetRead, trained: Trained) -> Card:
     manifest = trained.predictor.manifest
-    card = Card(
-        inputs=manifest.encoder.inputs,
-        classes=manifest.target.classes,
+    shares = zip(manifest.encoder.inputs, trained.importance, strict=True)
+    importance = [Importance(feature=column.name, value=share) for column, share in shares]
+    return Card(
+        lineage=Lineage(job_id=job.id, dataset=DatasetSummary(**dict(dataset))),
         metrics=trained.metrics,
+        importance=sorted(importance, key=lambda entry: -entry.value),
         warnings=[*trained.warnings, *job.warnings],
-        config=manifest.spec,
         parsing=dataset.parsing,
+        **describe_model(manifest),
         **_weights(trained.equations, manifest.target.classes or []),
     )
+
+
+def add_model(
+    session: Session, model_id: str, name: str, card: Card, job: Job | None = None
+) -> None:
+    """Make it the newest version of `name`. An imported model has no job here."""
     model = Model(
         id=model_id,
-        name=job.name,
-        version=_next_version(session, job.name),
-        job_id=job.id,
-        dataset_id=dataset.id,
-        type=manifest.spec.model.type,
-        task=manifest.spec.task,
-        target=manifest.spec.target,
+        name=name,
+        version=_next_version(session, name),
+        job_id=job and job.id,
+        dataset_id=job and job.dataset_id,
+        type=card.config.model.type,
+        task=card.config.task,
+        target=card.config.target,
         card=card.model_dump(mode="json"),
     )
     session.add(model)
+    announce(session)
 
 
 def _next_version(session: Session, name: str) -> int:

@@ -1,13 +1,17 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import Path, Query
+from fastapi import Body, Path, Query, Request, Response
 
 from service import garbage
-from service.http.examples import MODEL_NAME
+from service.http.examples import ALIASES, MODEL_NAME
 from service.http.routing import AppContext, feature_router
+from service.http.uploads import BINARY_BODIES, receive_file
 from service.pages import Page
-from service.registry import landscapes, operations
+from service.registry import bundles, landscapes, operations
+from service.registry.names import REFERENCE, ModelName
 from service.registry.schemas import (
+    AliasUpdate,
+    ImportQuery,
     LandscapeQuery,
     LandscapeRead,
     ModelQuery,
@@ -15,11 +19,13 @@ from service.registry.schemas import (
     ModelSummary,
 )
 
+DOWNLOAD = "application/octet-stream"
+
 router = feature_router("/models", "models")
 
-Reference = Annotated[
-    str, Path(description="An id, a name (its newest version) or `name:3`", examples=[MODEL_NAME])
-]
+Reference = Annotated[str, Path(description=REFERENCE, examples=[MODEL_NAME])]
+Name = Annotated[ModelName, Path(examples=[MODEL_NAME])]
+AliasName = Annotated[ModelName, Path(examples=["production"])]
 
 
 @router.get("", summary="List models, newest first")
@@ -48,3 +54,59 @@ def delete_model(context: AppContext, ref: str) -> None:
         operations.delete_model(session, ref)
     context.models.forget_references()
     garbage.collect(context.database, context.storage)
+
+
+@router.put("/{name}/aliases/{alias}", summary="Point an alias at a version")
+def set_alias(
+    context: AppContext,
+    name: Name,
+    alias: AliasName,
+    update: Annotated[AliasUpdate, Body(openapi_examples=ALIASES)],
+) -> ModelSummary:
+    """Requests for `name@alias` move over with none failing, in every API process."""
+    with context.database.begin() as session:
+        model = operations.set_alias(session, name, alias, update.version)
+    context.models.forget_references()
+    return model
+
+
+@router.delete("/{name}/aliases/{alias}", status_code=204, summary="Delete an alias")
+def delete_alias(context: AppContext, name: Name, alias: AliasName) -> None:
+    with context.database.begin() as session:
+        operations.delete_alias(session, name, alias)
+    context.models.forget_references()
+
+
+@router.get(
+    "/{ref}/export",
+    summary="Download a model",
+    response_class=Response,
+    responses={200: {"content": {DOWNLOAD: {}}}},
+)
+async def export_model(
+    context: AppContext, ref: Reference, format: Literal["bundle", "onnx"] = "bundle"
+) -> Response:
+    """A `bundle` is for another gradfit. An `onnx` graph takes raw columns, one an input."""
+    assistants = context.assistants
+    name, content = await assistants.run(assistants.chores, bundles.export_model, ref, format)
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type=DOWNLOAD)
+
+
+@router.post(
+    "",
+    status_code=201,
+    summary="Import an exported bundle",
+    openapi_extra={"requestBody": {"required": True, "content": BINARY_BODIES}},
+)
+async def import_model(
+    context: AppContext, request: Request, query: Annotated[ImportQuery, Query()]
+) -> ModelRead:
+    """It is checked, and becomes the newest version of its name."""
+    assistants = context.assistants
+    async with receive_file(request, bundles.MAX_BUNDLE_BYTES) as upload:
+        model = await assistants.run(
+            assistants.chores, bundles.import_model, upload.path, query.name, context.process_id
+        )
+    context.models.forget_references()
+    return model

@@ -1,6 +1,7 @@
 from datetime import datetime
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from models.columns import Column
 from models.equations import Coefficient
@@ -8,6 +9,7 @@ from models.errors import Notice
 from models.metrics import Metrics
 from models.spec import JobSpec, Task
 from models.target import Label
+from service.datasets.schemas import DatasetSummary
 from service.pages import PageQuery
 from service.reading import Parsing
 from service.registry.names import ModelName
@@ -27,6 +29,27 @@ class ModelSummary(BaseModel, from_attributes=True):
     job_id: str | None
     dataset_id: str | None
     created_at: datetime
+    aliases: list[Annotated[str, BeforeValidator(lambda alias: getattr(alias, "alias", alias))]]
+
+
+class ImportQuery(BaseModel, extra="forbid"):
+    name: ModelName | None = Field(default=None, description="The bundle's own if left out")
+
+
+class AliasUpdate(BaseModel, extra="forbid"):
+    version: int = Field(ge=1, lt=10**15)
+
+
+class Lineage(BaseModel):
+    """Where the model was trained. For an imported model these ids are another server's."""
+
+    job_id: str
+    dataset: DatasetSummary
+
+
+class Importance(BaseModel):
+    feature: str
+    value: float
 
 
 class ClassEquation(BaseModel):
@@ -35,10 +58,14 @@ class ClassEquation(BaseModel):
     coefficients: list[Coefficient]
 
 
-class Card(BaseModel):
+class Card(BaseModel, allow_inf_nan=False):
+    lineage: Lineage
     inputs: list[Column]
     classes: list[Label] | None
     metrics: Metrics
+    importance: list[Importance] = Field(
+        description="Each column's share of the variation in the contributions, largest first"
+    )
     warnings: list[Notice]
     intercept: float | None = Field(
         default=None, description="Of a linear regression or binary classifier"
@@ -52,12 +79,13 @@ class Card(BaseModel):
     equations: list[ClassEquation] | None = Field(
         default=None, description="For a linear classifier of more than two classes"
     )
+    typical_row: dict[str, bool | float | str | None]
     config: JobSpec
     parsing: Parsing = Field(description="How the training file was read")
 
 
 class ModelRead(Card, ModelSummary):
-    pass
+    example: dict[str, Any] = Field(description="A body for POST /predict that works as it stands")
 
 
 class LandscapeQuery(BaseModel, extra="forbid"):

@@ -2,7 +2,7 @@ from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from service.database import Base, utc_now
 
@@ -23,6 +23,7 @@ class Model(Base):
     card: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     """All that is shown of the model: see `schemas.Card`."""
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    aliases: Mapped[list["Alias"]] = relationship(viewonly=True, order_by="Alias.alias")
 
 
 class ModelName(Base):
@@ -32,3 +33,11 @@ class ModelName(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     last_version: Mapped[int]
+
+
+class Alias(Base):
+    __tablename__ = "aliases"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    alias: Mapped[str] = mapped_column(primary_key=True)
+    model_id: Mapped[str] = mapped_column(sa.ForeignKey(Model.id), index=True)

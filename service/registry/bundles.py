@@ -1,0 +1,87 @@
+"""Models on their way out and in: as ONNX, and as a zip of the stored files with the card.
+
+These functions run in an assistant.
+"""
+
+import io
+import zipfile
+import zlib
+from importlib.util import find_spec
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from models import artifact
+from models.errors import InvalidInputError, TooLargeError, UnsupportedFormatError
+from service import garbage
+from service.ids import new_id
+from service.registry import files
+from service.registry.names import ModelName
+from service.registry.operations import read_model
+from service.registry.publishing import add_model, describe_model
+from service.registry.schemas import Card, ModelRead
+from service.resources import resources
+
+CARD = "card.json"
+MAX_BUNDLE_BYTES = 2**30
+
+
+class NamedCard(Card):
+    name: ModelName
+
+
+def export_model(reference: str, file_format: str) -> tuple[str, bytes]:
+    """Return a file name and the content."""
+    _, database, storage = resources()
+    with database.begin() as session:
+        model = read_model(session, reference)
+    stored, stem = files.fetch(storage, model.id), f"{model.name}-{model.version}"
+    if file_format == "onnx":
+        if not find_spec("onnxscript"):
+            raise InvalidInputError("onnx_unavailable", "Install gradfit with its onnx extra.")
+        from models.onnx_export import export_onnx
+
+        return f"{stem}.onnx", export_onnx(artifact.load(stored))
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as bundle:
+        for name, part in zip(artifact.FILE_NAMES, stored, strict=True):
+            bundle.writestr(name, part)
+        bundle.writestr(CARD, model.model_dump_json(include=set(NamedCard.model_fields)))
+    return f"{stem}.gradfit.zip", content.getvalue()
+
+
+def import_model(upload: Path, name: str | None, writer: str) -> ModelRead:
+    _, database, storage = resources()
+    manifest, weights, card_json = _unpack(upload)
+    predictor = artifact.load_untrusted(artifact.Artifact(manifest, weights))
+    try:
+        given = NamedCard.model_validate_json(card_json)
+    except ValidationError as error:
+        raise artifact.invalid(f"{CARD} is not valid", error) from None
+    # What the model itself determines is taken from it, whatever its card claims.
+    card = Card(**dict(given) | describe_model(predictor.manifest))
+
+    model_id = new_id("mdl")
+    with garbage.provisional(database, storage, folder := files.folder_key(model_id), writer):
+        files.store(storage, model_id, artifact.dump(predictor))
+        with database.begin() as session:
+            garbage.keep(session, folder)
+            add_model(session, model_id, name or given.name, card)
+            return read_model(session, model_id)
+
+
+def _unpack(upload: Path) -> list[bytes]:
+    names = (*artifact.FILE_NAMES, CARD)
+    try:
+        with zipfile.ZipFile(upload) as bundle:
+            parts = [bundle.getinfo(name) for name in names]
+            # Reading stops at the declared size, so it can be trusted.
+            if sum(part.file_size for part in parts) > MAX_BUNDLE_BYTES:
+                detail = f"The bundle expands past the limit of {MAX_BUNDLE_BYTES:,} bytes."
+                raise TooLargeError("decoded_too_large", detail)
+            return [bundle.open(part).read(part.file_size) for part in parts]
+    except (zipfile.BadZipFile, KeyError, RuntimeError, ValueError, OSError, EOFError, zlib.error):
+        raise UnsupportedFormatError(
+            "unsupported_format",
+            f"The file is not a whole gradfit bundle, which is a zip of {', '.join(names)}. "
+            "Other kinds of model, pickles among them, are never opened.",
+        ) from None

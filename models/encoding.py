@@ -22,7 +22,15 @@ def encode_rows(
     encoder, target, count = manifest.encoder, manifest.target, len(labelled.rows)
     dtype = np.float64 if precision(manifest.spec, device.type) == torch.float64 else np.float32
     table = table.select([column.name for column in encoder.inputs])
-    numbers = allocate((count, encoder.width), dtype)
+    # Whole passes are twice as fast over columns, and batches are gathered faster from rows.
+    in_passes = manifest.spec.model.type == "linear" and not isinstance(
+        manifest.spec.training.batch_size, int
+    )
+    numbers = (
+        allocate((encoder.width, count), dtype).T
+        if in_passes
+        else allocate((count, encoder.width), dtype)
+    )
     codes = allocate((count, len(encoder.categories)), np.int64)
 
     def encode(span: slice) -> None:
@@ -33,7 +41,7 @@ def encode_rows(
     def column(values: Floats) -> torch.Tensor:
         return torch.from_numpy(values.astype(dtype))[:, None]
 
-    map_in_threads(encode, list(spans(count, rows_per_block(len(encoder.inputs)))))
+    map_in_threads(encode, list(spans(count, rows_per_block(len(encoder.inputs)))), count)
     rows = Rows(
         numbers=torch.from_numpy(numbers),
         codes=torch.from_numpy(codes),

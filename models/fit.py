@@ -119,8 +119,10 @@ class Fitter:
         def build() -> Network:
             return build_network(self.spec.model, self.manifest.encoder, self.loss.outputs, pieces)
 
-        with torch.device("meta"):
-            size = sum(parameter.numel() for parameter in build().parameters())
+        size = self.rows.width * self.loss.outputs
+        if self.spec.model.hidden:
+            with torch.device("meta"):
+                size = sum(parameter.numel() for parameter in build().parameters())
         if size > MAX_WEIGHTS:
             raise TrainingError(
                 "model_too_large",

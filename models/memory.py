@@ -15,6 +15,7 @@ LARGEST_IN_MEMORY = 448 * 2**20
 BLOCK_CELLS = 2**20
 NARROWEST_BLOCK = 64
 MAX_THREADS = 4
+FEWEST_ROWS_FOR_THREADS = 50_000
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,7 +37,11 @@ def spans(rows: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For NumPy and Arrow work, which releases the interpreter lock."""
+def map_in_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], rows: int
+) -> list[Result]:
+    """For NumPy and Arrow work, which releases the interpreter lock, on `rows` rows."""
+    if rows < FEWEST_ROWS_FOR_THREADS:
+        return list(map(function, items))
     with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_THREADS)) as pool:
         return list(pool.map(function, items))

@@ -55,7 +55,9 @@ class _Arithmetic(nn.Module):
         if any(feature.part for feature in encoder.categories):
             codes = self._with_date_parts(codes, raw, [column.name for column in columns])
 
-        outputs = self.network.predict(numbers.to(self._predictor.dtype), codes).double()
+        outputs = self.network.predict(
+            numbers.to(next(self.network.parameters()).dtype), codes
+        ).double()
         responses = manifest.loss.response(outputs)
         return responses * _doubles([manifest.target.scale]) + _doubles([manifest.target.shift])
 

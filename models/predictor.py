@@ -53,19 +53,19 @@ class Predictor:
     network: Network
 
     @cached_property
-    def dtype(self) -> torch.dtype:
-        return next(self.network.parameters()).dtype
+    def dtype(self) -> type[np.floating]:
+        return np.float64 if next(self.network.parameters()).element_size() == 8 else np.float32
 
     @cached_property
     def size(self) -> int:
         """The number of weights, which is also about the work that one row takes."""
         return sum(tensor.numel() for tensor in self.network.state_dict().values())
 
+    @np.errstate(over="ignore", invalid="ignore")
     def predict(self, cells: Cells) -> Prediction:
-        with np.errstate(over="ignore", invalid="ignore"):
-            numbers, codes, warnings = self.manifest.encoder.encode(cells)
-            encoded = torch.from_numpy(numbers).to(self.dtype), torch.from_numpy(codes)
-            responses = self.respond(self.outputs(*encoded))
+        numbers, codes, warnings = self.manifest.encoder.encode(cells)
+        encoded = torch.from_numpy(numbers.astype(self.dtype, copy=False)), torch.from_numpy(codes)
+        responses = self.respond(self.outputs(*encoded))
         if not np.isfinite(responses).all():
             raise _overflow(responses)
         return Prediction(responses, warnings, encoded)

@@ -33,8 +33,8 @@ def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: 
         return [part for part in parts if len(set(part.levels) - {None}) > 1]
 
     numeric = [c for kind in ("number", "datetime") for c in inputs if c.type == kind]
-    numbers = map_in_threads(fit_number, numeric)
-    categories = map_in_threads(fit_levels, [c for c in inputs if c.type != "number"])
+    numbers = map_in_threads(fit_number, numeric, len(rows))
+    categories = map_in_threads(fit_levels, [c for c in inputs if c.type != "number"], len(rows))
     return Encoder(
         inputs=[Column(name=c.name, type=c.type, notation=c.notation) for c in inputs],
         numbers=numbers,

@@ -73,10 +73,16 @@ class Rows:
     def weigh(self, per_row: Tensor) -> Tensor:
         return per_row if self.weight is None else per_row * self.weight
 
+    def block_size(self, most: int | None = None) -> int:
+        """Rows to work on at once. `most` is for a CPU, and is scaled up on a GPU."""
+        size = min(
+            rows_per_block(self.numbers.shape[-1] + self.codes.shape[-1]), most or BLOCK_CELLS
+        )
+        return size if self.device.type == "cpu" else size * GPU_BLOCK_FACTOR
+
     def blocks(self, most: int | None = None) -> Iterator[Self]:
-        """All rows in order, a bounded number at a time. `most` is scaled up on a GPU."""
-        size = min(rows_per_block(self.numbers.shape[-1] + self.codes.shape[-1]), most or len(self))
-        return self._slices(size if self.device.type == "cpu" else size * GPU_BLOCK_FACTOR)
+        """All rows in order, a bounded number at a time."""
+        return self._slices(self.block_size(most))
 
     def _slices(self, size: int) -> Iterator[Self]:
         if len(self) <= size:

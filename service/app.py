@@ -8,6 +8,7 @@ import torch
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.exceptions import HTTPException
@@ -75,7 +76,12 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
     app.state.metrics = CollectorRegistry()
     app.state.metrics.register(health.QueueCollector(database))
     ProcessCollector(registry=app.state.metrics)
-    app.add_middleware(Gateway, access=access, registry=app.state.metrics)
+    (predict,) = (
+        route
+        for route in predictions.router.routes
+        if isinstance(route, APIRoute) and route.path == "/predict"
+    )
+    app.add_middleware(Gateway, access=access, registry=app.state.metrics, hottest=predict)
     for handled_by_fastapi in (HTTPException, RequestValidationError):
         app.add_exception_handler(handled_by_fastapi, _as_problem)
     return app

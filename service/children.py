@@ -1,5 +1,6 @@
 """Warm child processes, for work that may crash, hog the interpreter or have to be killed."""
 
+import gc
 import os
 import pkgutil
 import queue
@@ -25,7 +26,10 @@ CHILD_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # By default torch's idle threads spin for milliseconds, which starves its busy ones whenever
     # another process wants a core: a job then takes ten times as long, rather than twice.
-    "GOMP_SPINCOUNT": "1000",
+    "GOMP_SPINCOUNT": "3000",
+    # Otherwise glibc returns each step's larger tensors to the system, and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
 }
 
 
@@ -81,6 +85,9 @@ class Child:
             self.restart()
         with self._restarting_if_dead():
             self._pipe.send((function, arguments))
+
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
 
     def is_done(self, wait: float) -> bool:
         return self._pipe.poll(wait)
@@ -158,5 +165,6 @@ if __name__ == "__main__":
     os.nice(NICENESS)
     if sys.argv[2]:
         pkgutil.resolve_name(sys.argv[2])()
+    gc.freeze()  # or a full collection walks all of torch, now and then, for a tenth of a second
     with suppress(EOFError, BrokenPipeError):
         _serve(Connection(int(sys.argv[1])))

@@ -1,5 +1,6 @@
 """`gradfit serve`: the API, and a worker that is started again whenever it dies."""
 
+import gc
 import os
 import signal
 import socket
@@ -88,6 +89,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        gc.freeze()  # so that no request waits for the collector to walk the libraries
         print(self._greeting, flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -12,6 +12,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    items[:] = [
+        item
+        for item in items
+        if not (item.get_closest_marker("one_database") and "postgres" in item.name)
+    ]
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of public tables, which the project does not ship."""

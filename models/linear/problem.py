@@ -16,6 +16,8 @@ from models.rows import Rows
 
 
 def to_host(tensor: Tensor) -> Tensor:
+    if tensor.is_cpu and tensor.dtype == torch.float64:
+        return tensor
     # In two moves, since MPS cannot convert to float64.
     return tensor.cpu().double()
 

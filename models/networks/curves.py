@@ -27,8 +27,8 @@ class Pieces(nn.Module):
         """(rows, numbers) to (columns, rows, pieces)."""
         peak, rise, fall, height, mean = self.table.unbind()
         offset = numbers.T.index_select(0, self.columns)[..., None] - peak
-        below_peak = torch.minimum(offset * rise, offset * -fall).clamp_(min=-1)
-        return torch.addcmul(height - mean, below_peak, height)
+        below_peak = (offset * rise).clamp_(max=offset.mul_(-fall)).clamp_(min=-1)
+        return below_peak.mul_(height).add_(height - mean)
 
 
 def sample_size(columns: int) -> int:

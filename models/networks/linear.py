@@ -17,7 +17,10 @@ class Linear(Network):
         self.intercept = start.bias if fit_intercept else nn.Buffer(torch.zeros(outputs))
 
     def begin(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        return affine(numbers, codes, self.weight, self.intercept)[None]
+        return self.predict(numbers, codes)[None]
+
+    def predict(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        return affine(numbers, codes, self.weight, self.intercept)
 
     def finish(self, values: Tensor) -> Tensor:
         return values

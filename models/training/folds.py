@@ -52,7 +52,8 @@ class Folds:
 
     def _held_out(self) -> Iterator[tuple[Tensor, Rows, Tensor]]:
         """Blocks of each member's own fold: their indexes, the rows and the member's outputs."""
-        for indexes in torch.split(self._held, self._network.block_rows, dim=1):
+        size = self.rows.block_size(self._network.block_rows) // len(self._held) + 1
+        for indexes in torch.split(self._held, size, dim=1):
             flat = self.rows.take(indexes.flatten()).on_device()
             block = flat.map(partial(torch.unflatten, dim=0, sizes=indexes.shape))
             with torch.no_grad():

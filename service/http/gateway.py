@@ -7,6 +7,8 @@ import time
 from functools import cache
 
 import structlog
+from fastapi import Request
+from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -23,8 +25,12 @@ log = structlog.get_logger()
 
 
 class Gateway:
-    def __init__(self, app: ASGIApp, access: Access, registry: CollectorRegistry) -> None:
-        self._app, self._access = app, access
+    def __init__(
+        self, app: ASGIApp, access: Access, registry: CollectorRegistry, hottest: APIRoute
+    ) -> None:
+        """`hottest` is a POST route that takes only the request. It is called directly, since
+        routing and dependency injection cost as much as a one-row prediction."""
+        self._app, self._access, self._hottest = app, access, hottest
         prefix = secrets.token_hex(4).encode()
         self._ids = (b"%s-%x" % (prefix, number) for number in itertools.count(1))
         durations = Histogram(
@@ -54,7 +60,12 @@ class Gateway:
 
         try:
             self._access.check(scope["path"], headers)
-            await self._app(scope, receive, send_with_id)
+            if scope["path"] == self._hottest.path and scope["method"] == "POST":
+                scope["route"] = self._hottest
+                response = await self._hottest.endpoint(Request(scope, receive))
+                await response(scope, receive, send_with_id)
+            else:
+                await self._app(scope, receive, send_with_id)
         except Exception as error:
             if status:
                 raise  # too late for a problem: the server cuts the answer short

@@ -24,6 +24,7 @@ from service.datasets.tables import Dataset
 from service.errors import as_storage_full
 from service.ids import new_id
 from service.jobs import history, transitions
+from service.jobs.cores import follow_share
 from service.jobs.queue import Turn
 from service.jobs.recorder import Recorder, TurnOverError
 from service.jobs.schemas import Outcome
@@ -51,6 +52,7 @@ patiently = retry(
 def warm_up() -> None:
     """Train a tiny model, so that the first real job does not pay for imports and caches."""
     resources()
+    follow_share(torch.get_num_threads(), torch.set_num_threads)
     table = pa.table({"x": [1.0, 2.0, 4.0], "y": [2.0, 5.0, 8.0]})
     columns = [
         ColumnProfile(name=name, type="number", missing=0, distinct=3, min=1.0, max=8.0)

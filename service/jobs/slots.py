@@ -15,6 +15,7 @@ from models.spec import Device
 from service.children import Child, ChildDiedError
 from service.database import Database
 from service.jobs import transitions
+from service.jobs.cores import Cores
 from service.jobs.queue import Queue, Turn
 from service.workers.operations import device_kind
 
@@ -40,6 +41,7 @@ class Slots:
     def __init__(self, database: Database, jobs: Queue, worker_id: str, cpu_slots: int) -> None:
         self._database, self._jobs, self._worker_id = database, jobs, worker_id
         self._stopping = threading.Event()
+        self._cores = Cores()
         self._all = [Slot("cpu", Child(WARM_UP)) for _ in range(cpu_slots)]
         self._all += [Slot(gpu, Child(WARM_UP)) for gpu in self._all[0].child.call(FIND_GPUS)]
         self.devices = [slot.device for slot in self._all]
@@ -55,7 +57,10 @@ class Slots:
             self._requeue(turn, fault=None)  # another worker may have a free slot
             return
         try:
-            with structlog.contextvars.bound_contextvars(job_id=turn.job_id):
+            with (
+                structlog.contextvars.bound_contextvars(job_id=turn.job_id),
+                self._cores.shared_with(slot.child),
+            ):
                 self._run_in(slot, turn)
         finally:
             self._free[device].put(slot)

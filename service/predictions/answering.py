@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from anyio import to_thread
 from fastapi import Request, Response
 
 from models.errors import TooLargeError
@@ -48,7 +47,7 @@ async def answer_body(
     body = await read_within(request, limit)
     if len(body) <= INLINE_BYTES:
         question = parse(body)
-        model = await load_model(context, question.model)
+        model = await context.models.get(question.model)
         given = question.read(model)
         work = len(given.cells.numbers) * model.predictor.size
         if work * (EXPLANATION_COST if question.options.explain else 1) <= INLINE_OPERATIONS:
@@ -62,11 +61,6 @@ async def answer_file(
     async with receive_file(request, context.settings.max_predict_bytes) as upload:
         assistants = context.assistants
         return _response(await assistants.run(assistants.scoring, _assist, parse, upload.path))
-
-
-async def load_model(context: Context, reference: str) -> ServedModel:
-    models = context.models
-    return models.peek(reference) or await to_thread.run_sync(models.load, reference)
 
 
 @functools.cache

@@ -1,9 +1,12 @@
 """Loaded models, so that a prediction touches neither the database nor the disk."""
 
+import asyncio
 import threading
 import time
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
+from anyio import to_thread
 from cachetools import LRUCache
 
 from models import artifact
@@ -41,9 +44,16 @@ class ModelCache:
         self._models = LRUCache[str, ServedModel](room, lambda model: min(model.size, room))
         self._references: dict[str, tuple[str, float]] = {}
         self._lock = threading.Lock()
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()
 
-    def peek(self, reference: str) -> ServedModel | None:
-        """The model, if it can be had without waiting."""
+    async def get(self, reference: str) -> ServedModel:
+        """Of many requests that miss at once, one asks the database and the rest wait for it."""
+        if model := self._peek(reference):
+            return model
+        async with self._turns.setdefault(reference, asyncio.Lock()):
+            return self._peek(reference) or await to_thread.run_sync(self.load, reference)
+
+    def _peek(self, reference: str) -> ServedModel | None:
         model_id, expires = self._references.get(reference, ("", 0.0))
         if time.monotonic() > expires:
             return None

@@ -16,7 +16,7 @@ from service.http.bodies import parse_json, validate
 from service.http.examples import INFERENCES
 from service.http.openapi import reference
 from service.http.routing import AppContext, context_of, feature_router
-from service.predictions.answering import Question, answer_body, load_model
+from service.predictions.answering import Question, answer_body
 from service.predictions.cache import ServedModel
 from service.predictions.json_input import Input
 from service.predictions.outputs import JSON, Reply, as_json, dump_json
@@ -91,7 +91,7 @@ def is_ready(context: AppContext) -> ServerHealth:
 
 @router.get("/models/{ref}/ready", summary="Check that a model can be served")
 async def is_model_ready(context: AppContext, ref: Reference) -> ModelReadiness:
-    return ModelReadiness(name=(await load_model(context, ref)).name)
+    return ModelReadiness(name=(await context.models.get(ref)).name)
 
 
 @router.get("/models/{ref}/versions/{version}/ready", summary="Check that a version can be served")

@@ -87,7 +87,7 @@ def test_linear_models_converge_in_float32_as_they_must_on_mps(job, monkeypatch)
     exact = fit(job, "cpu")
     monkeypatch.setattr(encoding, "precision", lambda spec, _: devices.precision(spec, "mps"))
     single = fit(job, "cpu")
-    assert single.predictor.dtype == torch.float32
+    assert single.predictor.dtype == np.float32
     assert_allclose(single.predict(), exact.predict(), atol=5e-3)
     assert single.warnings.keys() == exact.warnings.keys()
 

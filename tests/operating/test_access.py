@@ -54,13 +54,13 @@ def test_the_two_keys(tmp_path):
             for path, operations in stranger.read("/openapi.json")["paths"].items():
                 for method, operation in operations.items():
                     address = re.sub(r"\{\w+\}", "x", path)
-                    if path.startswith("/health"):
+                    if "/health/" in path:
                         assert stranger.request(method, address).status_code == 200
                         continue
                     assert {"key": []} in operation["security"]
                     problem(stranger.request(method, address), 401, "unauthorized")
                     refused = client.request(method, address).status_code == 403
-                    assert refused != (path == "/predict"), path
+                    assert refused != bool(re.search("^/predict|^/v2|invocations$", path)), path
             for wrong in (f"Bearer {key}x", f"Basic {key}", "Bearer é".encode(), key):
                 refusal = stranger.get("/jobs", headers={"Authorization": wrong})
                 assert refusal.headers["www-authenticate"] == "Bearer"

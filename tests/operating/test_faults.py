@@ -109,7 +109,7 @@ def test_dead_idle_children_cost_nothing(victim, dataset):
 
 
 def test_a_parser_that_dies_fails_only_its_upload(victim):
-    (parser,) = victim.descendants("service.parsers")
+    (parser,) = victim.descendants("service.assistants")
     parser.suspend()
     with ThreadPoolExecutor() as pool:
         upload = pool.submit(victim.api.post, "/datasets", content="a,b\n1,2\n")
@@ -118,7 +118,7 @@ def test_a_parser_that_dies_fails_only_its_upload(victim):
         )
         assert victim.api.upload(homes())["rows"] == 200
         parser.kill()
-        problem(upload.result(), 422, "parser_crashed")
+        problem(upload.result(), 422, "processing_crashed")
     assert victim.api.upload(homes())["rows"] == 200
 
 

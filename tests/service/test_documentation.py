@@ -29,11 +29,17 @@ def operations(api):
 def run_examples(api):
     """Send every example of every body, in the order that a newcomer would."""
     described = operations(api)
-    order = ["/datasets", "/jobs", "/predict"]
+    first = {"/datasets": 0, "/jobs": 1}
     with_bodies = [route for route, operation in described.items() if "requestBody" in operation]
-    for method, path in sorted(with_bodies, key=lambda route: order.index(route[1])):
+    # A bundle is binary, so its example is the download from the route beside it.
+    with_bodies.remove(("post", "/models"))
+    for method, template in sorted(with_bodies, key=lambda route: first.get(route[1], 2)):
+        in_path = [
+            p for p in described[method, template].get("parameters", ()) if p["in"] == "path"
+        ]
+        path = template.format(**{p["name"]: p["schema"]["examples"][0] for p in in_path})
         sent = []
-        for media_type, content in described[method, path]["requestBody"]["content"].items():
+        for media_type, content in described[method, template]["requestBody"]["content"].items():
             if "example" in content:
                 query = {"model": "rent"} if path == "/predict" else {}
                 headers = {"Content-Type": media_type}
@@ -76,18 +82,23 @@ def test_swagger_ui_goes_from_a_key_to_a_prediction_with_no_other_host(keyed):
         page.locator(".modal-ux button.authorize").click()
         page.locator(".modal-ux button.btn-done").click()
 
-        def execute(path, media_type=None):
+        def execute(path, file=None):
             block = page.locator(f".opblock-post:has([data-path='{path}'])")
-            block.locator(".opblock-summary-control").click()
-            if media_type:
-                block.get_by_label("Request content type").select_option(media_type)
-                expect(block.locator("textarea")).to_contain_text("area")
+            if file:
+                block.get_by_label("Request content type").select_option("multipart/form-data")
+                block.locator("input[type=file]").set_input_files(file)
+            else:
+                block.locator(".opblock-summary-control").click()
+                expect(block.locator("textarea")).to_contain_text("rent")
             with page.expect_response(lambda response: response.request.method == "POST") as sent:
                 block.get_by_role("button", name="Execute").click()
             assert sent.value.ok, sent.value.text()
             return sent.value.json()
 
-        assert execute("/datasets", "text/csv")["rows"] == 10
+        assert execute("/datasets")["rows"] == 10
+        assert (
+            execute("/datasets", Path(__file__).parents[2] / "examples/houses.csv")["rows"] == 500
+        )
         job = keyed.api.wait(execute("/jobs"))
         answer = execute("/predict")
     assert answer["model_id"] == job["model_id"]

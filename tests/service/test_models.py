@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 from tests.support.api import body, problem
@@ -74,3 +75,15 @@ def test_a_columns_name_is_plain_text_in_a_plot(api, name):
     job = api.train(api.upload(homes().rename(columns={"area": name})), "rent")
     plot = api.get(f"/models/{job['model_id']}/plots/loss-landscape.svg", params={"feature": name})
     assert f"weight of {name}".replace("<", "&lt;").replace(">", "&gt;") in plot.text
+
+
+def test_a_model_shows_its_lineage_and_an_example_that_works(api):
+    table = homes().assign(day=pd.date_range("2024-01-01", periods=200), lift=[True, False] * 100)
+    dataset = api.upload(table, name="homes.csv")
+    job = api.train(dataset, "rent")
+    api.delete(f"/datasets/{dataset['id']}")
+    model = api.model(job)
+    assert (model["lineage"]["job_id"], model["config"]) == (job["id"], job["config"])
+    assert model["lineage"]["dataset"].items() <= dataset.items()
+    answer = body(api.post("/predict", json=model["example"]))
+    assert (answer["model_id"], answer["warnings"]) == (model["id"], [])

@@ -11,7 +11,7 @@ from torch import Tensor
 from models.equations import Equation
 from models.errors import Notice, TrainingError
 from models.linear.coefficients import describe
-from models.linear.optimum import centre_levels, examine, pinned_weights
+from models.linear.optimum import examine, pinned_weights
 from models.linear.problem import LinearProblem, to_host
 from models.linear.tuning import choose_huber_delta, choose_l2
 from models.networks import Ensemble, Linear, Network, Pieces, build_network
@@ -102,8 +102,9 @@ class Fitter:
             equations = (
                 describe(to_host(network.theta), encoder) if isinstance(network, Linear) else []
             )
-        if isinstance(network, Linear) and self.spec.model.fit_intercept and not self.spec.model.l1:
-            network.load(centre_levels(to_host(network.theta), encoder))
+        # L1 has its own neutral level, the 0 that it holds most weights at.
+        if self.spec.model.fit_intercept and not self.spec.model.l1:
+            network.centre_levels(encoder.width, encoder.level_ranges)
         predictor = Predictor(self.manifest, network.requires_grad_(False))
         best_epoch = self.best.epoch if self.best else None
         fold_outputs = self.folds.outputs() if self.folds and self.spec.refits else None

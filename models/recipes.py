@@ -16,7 +16,7 @@ class Recipe(NamedTuple):
 
 def ensemble_recipe(rows: int) -> Recipe:
     """Tuned on 25 public tables; `benchmarks.accuracy` measures it."""
-    width = 48 if rows < 8000 else 64 if rows < 100_000 else 128
+    width = 48 if rows < 2000 else 64 if rows < 100_000 else 128
     return Recipe(
         hidden=[width] * 3,
         batch_size=min(max(64, int(4 * math.sqrt(rows))), 512) * MEMBERS // (MEMBERS - 1),

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from torch import Tensor
-
 from models.encoder import Encoder
 from models.equations import Equation
 from models.errors import Notice, quote_names
@@ -33,18 +31,6 @@ def pinned_weights(spec: JobSpec, encoder: Encoder) -> tuple[int, ...]:
         # Without an intercept, one column's levels take its place.
         pinned += firsts if spec.model.fit_intercept else firsts[1:]
     return tuple(pinned)
-
-
-def centre_levels(theta: Tensor, encoder: Encoder) -> Tensor:
-    """Move each column's mean level into the intercept: known levels predict as they did, and an
-    unseen one, which has no weight, counts as an average one."""
-    theta = theta.clone()
-    for levels in encoder.level_ranges:
-        weights = theta[encoder.width :][levels.start : levels.stop]
-        mean = weights.mean(0)
-        weights -= mean
-        theta[-1] += mean
-    return theta
 
 
 def examine(problem: LinearProblem, last: Step, encoder: Encoder, spec: JobSpec) -> Findings:

@@ -1,4 +1,5 @@
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 
@@ -25,6 +26,11 @@ class Network(nn.Module, ABC):
 
         `change` is what moving the numbers by `moved`, and no level to `codes`, did to `begin`.
         """
+
+    @abstractmethod
+    def centre_levels(self, numbers: int, levels: Sequence[range]) -> None:
+        """Move each column's mean level into the first bias. Known levels predict as they did,
+        and an unseen one, which has no weights, now counts as an average one."""
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         return self.finish(self.begin(numbers, codes))

@@ -99,6 +99,27 @@ class Ensemble(Network):
         shares = moved.new_zeros(len(moved), width + codes.shape[1])
         return shares.index_add_(1, torch.cat(owners), (change * gradient).sum(0))
 
+    @torch.no_grad()
+    def centre_levels(self, numbers: int, levels: Sequence[range]) -> None:
+        first, bias, embedded = (
+            self.weights[0].mul_(self.gates),
+            self.biases[0],
+            self.embedded.tolist(),
+        )
+        self.gates.fill_(1)
+        next_one_hot, next_embedded = numbers, first.shape[1] - len(embedded) * LEVEL_SIZE
+        for column, codes in enumerate(levels):
+            if column in embedded:
+                own = self.embeddings[:, codes.start : codes.stop]
+                mean = own.mean(1, keepdim=True)
+                bias += (
+                    mean @ first[:, next_embedded : (next_embedded := next_embedded + LEVEL_SIZE)]
+                )
+            else:
+                own = first[:, next_one_hot : (next_one_hot := next_one_hot + len(codes))]
+                bias += (mean := own.mean(1, keepdim=True))
+            own -= mean
+
     def _draw_noise(self, like: Tensor) -> Tensor:
         """Drawing is slow, so the members read one draw from different starting points."""
         members, rows, width = like.shape

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -29,6 +31,12 @@ class Linear(Network):
         width = moved.shape[1]
         by_level = level_weights(self.weight, width)[codes] @ gradient[0, :, :, None]
         return torch.cat([moved * (gradient[0] @ self.weight[:width].T), by_level[..., 0]], 1)
+
+    def centre_levels(self, numbers: int, levels: Sequence[range]) -> None:
+        for codes in levels:
+            weights = self.weight.detach()[numbers + codes.start : numbers + codes.stop]
+            self.intercept.detach().add_(mean := weights.mean(0))
+            weights.sub_(mean)
 
     @property
     def theta(self) -> Tensor:

@@ -44,3 +44,6 @@ class Mlp(Network):
 
     def attribute(self, moved: Tensor, codes: Tensor, change: Tensor, gradient: Tensor) -> Tensor:
         return self.first.attribute(moved, codes, change, gradient)
+
+    def centre_levels(self, numbers: int, levels: Sequence[range]) -> None:
+        self.first.centre_levels(numbers, levels)

@@ -30,7 +30,7 @@ class Parameters(Options, extra="forbid", frozen=True):
 
 class Split(BaseModel):
     columns: list[str] | None = None
-    data: Annotated[list[list[Cell]], SkipValidation]
+    data: list[Annotated[list[Cell], SkipValidation]]
 
 
 class Invocation(BaseModel, extra="forbid"):

@@ -98,3 +98,20 @@ def test_leaks_are_named(classify, leak):
     fitted = Fitted(x.assign(**leak(y), y=y > 0 if classify else y))
     named = [name for name in [*x, *leak(y)] if repr(name) in fitted.warnings.get("leakage", "")]
     assert named == list(leak(y))
+
+
+@pytest.mark.parametrize("model", [{"members": 3}, {"hidden": [8]}], ids=str)
+def test_making_unseen_levels_average_changes_no_known_one(model, monkeypatch):
+    random = np.random.default_rng(0)
+    frame = {
+        name: [f"v{i}" for i in random.integers(n, size=600)]
+        for name, n in zip("abcd", (90, 3, 70, 4), strict=True)
+    }
+    frame |= {"x": random.normal(size=600), "y": random.normal(size=600)}
+    settings = {"model": {"type": "mlp", **model}, "training": {"epochs": 3}}
+    centred = Fitted(frame, **settings)
+    monkeypatch.setattr(type(centred.predictor.network), "centre_levels", lambda *_: None)
+    as_trained = Fitted(frame, **settings)
+    assert np.median(abs(centred.predict() - as_trained.predict())) < 1e-6
+    unseen = frame | {"a": ["new"] * 600, "b": ["new"] * 600}
+    assert np.median(abs(centred.predict(unseen) - as_trained.predict(unseen))) > 1e-4

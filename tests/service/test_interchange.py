@@ -182,7 +182,7 @@ def test_tritons_client_reads_health_metadata_and_errors(server, api, rent):
     assert (result.get_response()["id"], result.as_numpy("contributions").shape) == ("r1", (1, 3))
     with pytest.raises(InferenceServerException, match="lacks the columns 'rooms'"):
         through_triton(server, "interchange", frame.drop(columns="rooms"))
-    with pytest.raises(InferenceServerException, match="Row 0 .*inf"):
+    with pytest.raises(InferenceServerException, match=r"Row 0 .*inf"):
         through_triton(server, "interchange", frame.assign(area=np.inf))
 
 

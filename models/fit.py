@@ -1,7 +1,7 @@
 """Fitting one model to one set of training rows."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -24,14 +24,11 @@ from models.training.checkpoint import Monitor
 from models.training.diagnosis import Diagnosis
 from models.training.folds import Folds
 from models.training.loop import DivergenceError, Progress, run_epochs
-from models.training.objectives import RowsObjective
 from models.training.optimizer import Optimizer
 from models.training.preconditioned import Preconditioned
 from models.training.stopping import BestEpoch
 
 MAX_WEIGHTS = 100_000_000
-# A run that ends this many times worse than both its start and a constant has diverged.
-DIVERGED_RATIO = 1.5
 DIVERGENCE_ROWS = 2048
 # The penalty of the linear model that a network is compared with.
 REFERENCE_L2 = 0.01
@@ -102,13 +99,21 @@ class Fitter:
             equations = (
                 describe(to_host(network.theta), encoder) if isinstance(network, Linear) else []
             )
+        fold_outputs = self._fold_outputs(self.folds) if self.folds and self.spec.refits else None
         # L1 has its own neutral level, the 0 that it holds most weights at.
         if self.spec.model.fit_intercept and not self.spec.model.l1:
             network.centre_levels(encoder.width, encoder.level_ranges)
         predictor = Predictor(self.manifest, network.requires_grad_(False))
-        best_epoch = self.best.epoch if self.best else None
-        fold_outputs = self.folds.outputs() if self.folds and self.spec.refits else None
+        best_epoch = (self.best.epoch or None) if self.best else None
         return Fit(predictor, equations, warnings, best_epoch, fold_outputs)
+
+    def _fold_outputs(self, folds: Folds) -> Tensor:
+        if self.best is None:
+            return folds.outputs()
+        self.best.together.restore()
+        outputs = folds.outputs()
+        self.best.by_member.restore()
+        return outputs
 
     def _untrained_network(self) -> Network:
         @cache
@@ -161,17 +166,14 @@ class Fitter:
 
     def _descend(self) -> list[Notice]:
         diagnosis = self._diagnosis()
-        sample = replace(self.problem, rows=self.rows.sample(DIVERGENCE_ROWS))
-        on_sample = RowsObjective(self.network.eval(), self.loss, sample.rows)
-        start = float(on_sample.value())
         try:
             run = self._run(
                 build_optimizer(self.network, self.loss, self.rows, self.folds, self.spec)
             )
-            constant = sample.evaluate(sample.constant_model()).loss
-            end = float(on_sample.value())
-            if not end <= DIVERGED_RATIO * max(start, constant):
-                raise DivergenceError(run.epoch, end * self.loss_unit)
+            # A sample is enough to clear a run, but may miss the rows that would.
+            suspect = diagnosis.loss_if_worse(self.network, self.rows.sample(DIVERGENCE_ROWS))
+            if suspect and (loss := diagnosis.loss_if_worse(self.network, self.rows)):
+                raise DivergenceError(run.epoch, loss * self.loss_unit)
         except DivergenceError as error:
             raise diagnosis.diverged(error) from None
         if self.spec.training.optimizer == "auto" or run.stopped_early:

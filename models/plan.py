@@ -98,6 +98,9 @@ class _Planner:
         # Each member needs a row to hold out.
         self.members = min(self.members, training_rows)
         recipe = (ensemble_recipe if self.members > 1 else plain_recipe)(served_rows)
+        training = self._training(served_rows, recipe, validation.fraction > 0)
+        if training.batch_size and training.batch_rows(served_rows) == served_rows:
+            training = training.model_copy(update={"batch_size": "full"})
         least = 2 if self.rows >= FEWEST_ROWS_TO_POOL else 1
         return self.spec.model_copy(
             update={
@@ -105,7 +108,7 @@ class _Planner:
                 "features": [column.name for column in self.inputs],
                 "model": self._model(served_rows, recipe),
                 "preprocessing": _fill(self.spec.preprocessing, min_level_rows=least),
-                "training": self._training(served_rows, recipe, validation.fraction > 0),
+                "training": training,
                 "validation": validation,
             }
         )

@@ -9,8 +9,8 @@ from models.spec import JobSpec, Task
 
 MAX_CLASSES = 1000
 MOST_AMBIGUOUS_CODES = 10
-# Squared errors of anything larger overflow float64.
-LARGEST_TARGET = 1e150
+# Beyond these, squared errors and sums leave the range of float64.
+LARGEST_TARGET, LARGEST_FEATURE = 1e140, 1e280
 
 Columns = Mapping[str, ColumnProfile]
 
@@ -68,8 +68,8 @@ def _target_problem(spec: JobSpec, target: ColumnProfile, task: Task) -> str | N
         return None
     if not isinstance(target.min, float) or not isinstance(target.max, float):
         return f'is a {target.type} column, and regression needs numbers. Set "task" to "auto".'
-    if max(-target.min, target.max) > LARGEST_TARGET:
-        return f"has values beyond {LARGEST_TARGET:g}. Express it in larger units."
+    if (size := _size(target)) and not 1 / LARGEST_TARGET < size < LARGEST_TARGET:
+        return f"reaches {size:g}, which is too extreme to square. Express it in other units."
     if spec.model.loss == "poisson" and (target.min < 0 or target.max == 0):
         return "must be non-negative, and not all 0, for the poisson loss. Choose another loss."
     return None
@@ -121,7 +121,17 @@ def choose_features(spec: JobSpec, columns: Columns) -> tuple[list[str], list[No
     if not features:
         reasons = "".join(f" {notice.message}" for notice in notices)
         raise InvalidInputError("no_features", f"No column is left to predict from.{reasons}")
+    if extreme := [name for name in features if _size(columns[name]) > LARGEST_FEATURE]:
+        raise InvalidInputError(
+            "values_too_large",
+            f"{quote_names(extreme)} holds values beyond {LARGEST_FEATURE:g}. If they stand for "
+            "missing ones, upload the table with missing=VALUE.",
+        )
     return features, notices
+
+
+def _size(column: ColumnProfile) -> float:
+    return max((abs(end) for end in (column.min, column.max) if isinstance(end, float)), default=0)
 
 
 def _useless_kind(column: ColumnProfile) -> str | None:

@@ -49,9 +49,19 @@ def split_table(table: pa.Table, column: Column, spec: JobSpec) -> Split:
     classes = labelled.values.astype(np.int64) if target.classes else None
     fraction = spec.validation.fraction if spec.validation else 0
     held = hold_out(len(labelled.rows), fraction, spec.seed, classes)
-    if not held.any():
-        return Split(target, labelled, labelled, None)
-    return Split(target, labelled, labelled.where(~held), labelled.where(held))
+    # Rows of no weight leave after the draw, so that they do not change which others are held.
+    counted = np.ones_like(held) if labelled.weights is None else labelled.weights > 0
+    if not (counted & ~held).any():
+        raise InvalidInputError(
+            "invalid_weights",
+            "Every training row has a weight of 0. Give more rows a weight, or hold fewer out.",
+        )
+    everything = labelled if counted.all() else labelled.where(counted)
+    if not (counted & held).any():
+        return Split(target, everything, everything, None)
+    return Split(
+        target, everything, labelled.where(counted & ~held), labelled.where(counted & held)
+    )
 
 
 def read_target(table: pa.Table, column: Column, spec: JobSpec) -> tuple[Target, Labelled]:
@@ -109,12 +119,4 @@ def training_weights(
             by_class = weights_by_class(spec.class_weight, target.classes)
         by_row = by_class[labelled.values.astype(np.int64)]
         weights = by_row if weights is None else weights * by_row
-    if weights is None:
-        return None
-    if not weights.any():
-        raise InvalidInputError(
-            "invalid_weights",
-            "Every training row, or every validation row, has a weight of 0. "
-            "Give more rows a weight, or change validation.fraction.",
-        )
-    return weights / float(weights.mean())
+    return None if weights is None else weights / (float(weights.mean()) or 1.0)

@@ -13,21 +13,21 @@ from service.children import ChildDiedError, ChildPool
 from service.reading import Limits, ReadOptions, ingest
 from service.settings import Settings
 
-# Each kind of work has its own share, so that long uploads never hold predictions up.
-UPLOADS_AT_ONCE, SCORINGS_AT_ONCE, CHORES_AT_ONCE = 2, 2, 1
+# Each kind of work has its own share, so that a long one never holds up another kind.
+UPLOADS, LARGE_PREDICTIONS, SMALL_PREDICTIONS, CHORES = SHARES = (2, 2, 1, 2)
 
 Result = TypeVar("Result")
 
 
 class Assistants:
     def __init__(self) -> None:
-        size = UPLOADS_AT_ONCE + SCORINGS_AT_ONCE + CHORES_AT_ONCE
-        self._pool = ChildPool(f"{__name__}:warm_up", size)
-        self.uploading = CapacityLimiter(UPLOADS_AT_ONCE)
-        self.scoring = CapacityLimiter(SCORINGS_AT_ONCE)
-        self.chores = CapacityLimiter(CHORES_AT_ONCE)
+        self._pool = ChildPool(f"{__name__}:warm_up", sum(SHARES))
+        self.uploading = CapacityLimiter(UPLOADS)
+        self.scoring = CapacityLimiter(LARGE_PREDICTIONS)
+        self.quick = CapacityLimiter(SMALL_PREDICTIONS)
+        self.chores = CapacityLimiter(CHORES)
 
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+    def call(self, function: Callable[..., Result] | str, *arguments: object) -> Result:
         """From a thread that holds one of the shares."""
         try:
             return self._pool.call(function, *arguments)
@@ -39,7 +39,7 @@ class Assistants:
             ) from None
 
     async def run(
-        self, share: CapacityLimiter, function: Callable[..., Result], *arguments: object
+        self, share: CapacityLimiter, function: Callable[..., Result] | str, *arguments: object
     ) -> Result:
         return await to_thread.run_sync(self.call, function, *arguments, limiter=share)
 
@@ -53,7 +53,7 @@ def reading_limits(settings: Settings) -> Limits:
 
 def warm_up() -> None:
     """Load what the first requests would otherwise wait for."""
-    from service.predictions.answering import own_models
+    from service.predictions.cache import own_models
 
     own_models()
     with tempfile.TemporaryDirectory() as folder:

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from models.errors import GradfitError
-from service.errors import as_storage_full
+from service.errors import as_outage
 
 Result = TypeVar("Result")
 
@@ -86,6 +86,9 @@ class Child:
         with self._restarting_if_dead():
             self._pipe.send((function, arguments))
 
+    def wait_until_warm(self) -> None:
+        self.call(os.getpid)
+
     def send_signal(self, number: int) -> None:
         self._process.send_signal(number)
 
@@ -132,7 +135,7 @@ class ChildPool:
         for child in [None] * (size - 1) + self._children:
             self._idle.put(child)
 
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+    def call(self, function: Callable[..., Result] | str, *arguments: object) -> Result:
         child = self._idle.get()
         try:
             if child is None:
@@ -156,7 +159,7 @@ def _serve(pipe: Connection) -> None:
         except GradfitError as error:
             pipe.send((None, error))
         except Exception as error:
-            pipe.send((None, as_storage_full(error) or RuntimeError(traceback.format_exc())))
+            pipe.send((None, as_outage(error) or RuntimeError(traceback.format_exc())))
         del arguments
 
 

@@ -3,6 +3,8 @@
 import errno
 import sqlite3
 
+import sqlalchemy as sa
+
 from models.errors import GradfitError, quote_names
 
 
@@ -55,6 +57,13 @@ def files_missing(kind: str, owner_id: str) -> ConflictError:
         f"The files of {kind} {owner_id} are not in storage. It may just have been deleted; if "
         "not, check that every API and worker has the same GRADFIT_STORAGE_URL.",
     )
+
+
+def as_outage(error: BaseException) -> GradfitError | None:
+    """The faults that are neither the request's nor a bug."""
+    is_away = isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError)
+    away = UnavailableError("database_unavailable", "The database is away. Try again.")
+    return as_storage_full(error) or (away if is_away else None)
 
 
 def as_storage_full(error: BaseException | None) -> StorageFullError | None:

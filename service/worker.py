@@ -90,7 +90,7 @@ class Worker:
             workers.forget(session, dead)
             if dead:
                 garbage.abandon(session, dead)
-        reap(self._database, self._queue)
+        reap(self._database, self._queue, self.id)
         garbage.collect(self._database, self._storage)
 
     def _repeat(self, work: Callable[[], None], seconds: float) -> None:

@@ -27,7 +27,7 @@ def in_own_units(theta: Tensor, encoder: Encoder) -> Tensor:
 
 
 def describe(theta: Tensor, encoder: Encoder) -> list[Equation]:
-    if theta.numel() > MAX_DESCRIBED:
+    if theta.numel() > MAX_DESCRIBED or not in_own_units(theta, encoder).isfinite().all():
         return []
     names = [*encoder.feature_names(), INTERCEPT]
     return [
@@ -43,18 +43,17 @@ def describe_with_uncertainty(
 ) -> list[Equation]:
     """For an unpenalised least-squares or logistic optimum, from its Hessian."""
     rows = problem.rows
-    observed = len(rows) if rows.weight is None else int((rows.weight > 0).sum())
-    if observed <= factor.rank:
+    if len(rows) <= factor.rank or not in_own_units(theta, encoder).isfinite().all():
         return describe(theta, encoder)
     if isinstance(problem.loss, Squared):
-        freedom: float = observed - factor.rank
+        freedom: float = len(rows) - factor.rank
         variance = 2 * problem.evaluate(theta).loss / freedom
     else:
         freedom, variance = math.inf, 1 / len(rows)
 
     values = in_own_units(theta, encoder)[:, 0].numpy()
     errors = np.hypot.reduce(in_own_units(factor.root * math.sqrt(variance), encoder).numpy(), 1)
-    known = ~factor.undetermined.numpy() & (errors > 0)
+    known = ~factor.undetermined.numpy() & (errors > 0) & np.isfinite(errors)
     margins = errors * stdtrit(freedom, (1 + CONFIDENCE) / 2)
     p_values = 2 * stdtr(freedom, -np.abs(values) / np.where(known, errors, 1))
     entries = [

@@ -16,7 +16,7 @@ from models.linear.lasso import lasso_step
 from models.linear.problem import LinearProblem, Point
 from models.losses import Squared
 
-MAX_STEPS = 500
+MAX_ROUGH_STEPS, ROUGH_TOLERANCE = 25, 1e-4
 HESSIAN_ROWS = 50_000
 HESSIAN_ROWS_PER_FEATURE = 50
 MAX_HESSIAN_CELLS = 2**25
@@ -34,9 +34,9 @@ class Step(NamedTuple):
     """The Hessian at `theta`, if it is known exactly."""
 
 
-def solve(problem: LinearProblem, start: Tensor | None = None, tolerance: float = 1e-9) -> Tensor:
-    """The optimum, to within `tolerance` of the objective."""
-    *_, last = islice(descend(problem, start, tolerance), MAX_STEPS)
+def solve_roughly(problem: LinearProblem, start: Tensor | None = None) -> Tensor:
+    """Near the optimum, in bounded time: for choosing settings and for comparisons."""
+    *_, last = islice(descend(problem, start, ROUGH_TOLERANCE), MAX_ROUGH_STEPS)
     return last.theta
 
 

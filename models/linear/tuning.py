@@ -80,10 +80,13 @@ def _by_folds(problem: LinearProblem, seed: int) -> float:
     for step in range(PATH_LENGTH):
         l2 = strongest * 10 ** (-step / 2)
         pairs = zip(fits, thetas, strict=True)
-        thetas = [newton.solve(replace(fit, l2=l2), theta, tolerance=1e-4) for fit, theta in pairs]
+        thetas = [newton.solve_roughly(replace(fit, l2=l2), theta) for fit, theta in pairs]
         scores[l2] = sum(c.evaluate(theta).loss for c, theta in zip(checks, thetas, strict=True))
         best = min(scores, key=scores.__getitem__)
-        if best > 5 * l2 and scores[l2] > 1.001 * scores[best]:
+        past_best = best > 5 * l2 and scores[l2] > 1.001 * scores[best]
+        recent = list(scores.values())[-3:]
+        flat = step >= PATH_LENGTH // 3 and max(recent) - min(recent) <= 1e-3 * scores[strongest]
+        if past_best or flat:
             break
     return best * len(fits[0].rows)
 
@@ -104,7 +107,7 @@ def choose_huber_delta(rows: Rows) -> float:
     smallest = 1e-4 * math.sqrt(problem.evaluate(theta).loss) or 1.0
     delta = max(threshold(theta), smallest)
     for _ in range(10):
-        theta = newton.solve(replace(problem, loss=Huber(delta)), theta, tolerance=1e-4)
+        theta = newton.solve_roughly(replace(problem, loss=Huber(delta)), theta)
         previous, delta = delta, max(threshold(theta), smallest)
         if abs(delta - previous) < 0.01 * previous:
             break

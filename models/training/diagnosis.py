@@ -21,6 +21,7 @@ from models.training.optimizer import flatten, gradients
 
 SAMPLE_ROWS = 5000
 UNEVEN_SCALES = 20
+DIVERGED_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,16 @@ class Diagnosis:
     untrained: Network
     loss: Loss
     rows: Rows
+
+    def loss_if_worse(self, trained: Network, rows: Rows) -> float | None:
+        """The final loss, if it is far above both the starting one and a constant's."""
+        problem = LinearProblem(rows, self.loss)
+        constant = problem.evaluate(problem.constant_model()).loss
+        start, end = (
+            float(RowsObjective(n.eval(), self.loss, rows).value())
+            for n in (self.untrained, trained)
+        )
+        return None if end <= DIVERGED_RATIO * max(start, constant) + problem.precision else end
 
     def diverged(self, error: DivergenceError) -> TrainingError:
         size = f"reached {error.loss:.3g}" if math.isfinite(error.loss) else "overflowed"
@@ -50,7 +61,7 @@ class Diagnosis:
         else:
             reached = float(RowsObjective(trained, self.loss, self.rows).value())
             margin, mark = 1.1, "that of a linear model"
-        best = problem.evaluate(newton.solve(problem, tolerance=1e-5)).objective
+        best = problem.evaluate(newton.solve_roughly(problem)).objective
         if reached <= margin * best + (margin - 1) * 1e-4 * constant.objective:
             return None
         if not isinstance(trained, Linear) and reached < 0.01 * constant.objective:

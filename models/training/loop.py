@@ -82,12 +82,12 @@ def run_epochs(
             if not math.isfinite(loss + entry.gradient_norm + sum(entry.weights or ())):
                 raise DivergenceError(epoch, loss)
             monitor.report(entry._replace(epoch=epoch, train_loss=loss))
-        if record.train_loss > EXPLOSION * progress.first_loss:
+        if record.train_loss > EXPLOSION * abs(progress.first_loss):
             raise DivergenceError(epoch, record.train_loss * loss_unit)
         if final or progress.stopped_early or epoch == epochs:
             break
         monitor.offer_checkpoint(epoch, lambda: capture(parts))
 
     if best:
-        best.restore()
+        best.by_member.restore()
     return progress

@@ -5,8 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from models.errors import UnsupportedFormatError
 from service.datasets.tables import Dataset
-from service.errors import ConflictError, files_missing
+from service.errors import files_missing
 from service.storage import Storage
 
 FORMAT_VERSION = 1
@@ -21,7 +22,7 @@ def folder_key(dataset_id: str) -> str:
 def open_table(storage: Storage, dataset: Dataset) -> pa.Table:
     """Map the table into memory: only the parts that are used are ever read."""
     if dataset.format_version > FORMAT_VERSION:
-        raise ConflictError(
+        raise UnsupportedFormatError(
             "newer_format",
             f"The dataset is stored in format {dataset.format_version}, and this gradfit reads "
             f"formats up to {FORMAT_VERSION}. Upgrade gradfit.",

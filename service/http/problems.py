@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-import sqlalchemy as sa
 import structlog
 from fastapi import Response
 from fastapi.exceptions import RequestValidationError
@@ -83,11 +82,9 @@ def _explain(error: Exception) -> GradfitError:
         return invalid_request(error.errors())
     if isinstance(error, ClientDisconnect):
         return errors.BadRequestError("incomplete_body", "The body ended early. Send it again.")
-    if full := errors.as_storage_full(error):
-        return full
-    if isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError):
-        log.error("the database is unavailable", error=str(error))
-        return errors.UnavailableError("database_unavailable", "The database is away. Try again.")
+    if outage := errors.as_outage(error):
+        log.error(outage.code, error=str(error))
+        return outage
     log.error("a request failed", exc_info=error)
     return GradfitError(
         "internal_error", "Something broke. The server's log has it under this X-Request-ID."

@@ -10,11 +10,12 @@ from service.jobs.tables import Job
 from service.workers.operations import live_devices, live_workers
 
 
-def reap(database: Database, queue: Queue) -> None:
+def reap(database: Database, queue: Queue, own_id: str) -> None:
     # Turns first: a worker is on the list before it takes any, so none is thought dead too soon.
     taken = queue.taken_turns()
     with database.begin() as session:
-        alive = {worker.id for worker in live_workers(session)}
+        # This worker is alive even if its lease ran out, as it does while a laptop sleeps.
+        alive = {own_id, *(worker.id for worker in live_workers(session))}
     over = [(turn, ended) for turn, worker_id, ended in taken if ended or worker_id not in alive]
     for turn, ended in over:
         with database.begin() as session:

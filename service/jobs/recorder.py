@@ -14,6 +14,7 @@ from models.training.checkpoint import Monitor, State
 from service.database import Database
 from service.errors import as_storage_full
 from service.jobs import history, transitions
+from service.jobs.interruption import TurnOverError
 from service.jobs.queue import Turn
 from service.jobs.tables import Job
 from service.storage import Storage
@@ -23,10 +24,6 @@ FLUSH_SECONDS = 0.2
 CHECKPOINT_SHARE = 0.05
 
 log = structlog.get_logger()
-
-
-class TurnOverError(Exception):
-    """The job was cancelled, or given to another worker."""
 
 
 class Recorder(Monitor):

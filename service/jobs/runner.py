@@ -25,8 +25,9 @@ from service.errors import as_storage_full
 from service.ids import new_id
 from service.jobs import history, transitions
 from service.jobs.cores import follow_share
+from service.jobs.interruption import TurnOverError, interruptible
 from service.jobs.queue import Turn
-from service.jobs.recorder import Recorder, TurnOverError
+from service.jobs.recorder import Recorder
 from service.jobs.schemas import Outcome
 from service.jobs.tables import Job, Metric
 from service.registry import files as model_files
@@ -71,7 +72,8 @@ def run_turn(turn: Turn, device: str, worker_id: str) -> None:
         try:
             described = DatasetRead.model_validate(dataset)
             table, spec = open_table(storage, dataset), JobSpec.model_validate(job.config)
-            trained = train(table, described.columns, spec, open_device(device), recorder)
+            with interruptible():
+                trained = train(table, described.columns, spec, open_device(device), recorder)
             _publish(database, storage, recorder, job, described, trained, worker_id)
         except (GradfitError, MemoryError, torch.OutOfMemoryError) as error:
             _fail(database, recorder, turn, error if isinstance(error, GradfitError) else _TOO_BIG)

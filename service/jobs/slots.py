@@ -14,8 +14,10 @@ from models.errors import GradfitError, TrainingError
 from models.spec import Device
 from service.children import Child, ChildDiedError
 from service.database import Database
+from service.errors import UnavailableError
 from service.jobs import transitions
 from service.jobs.cores import Cores
+from service.jobs.interruption import INTERRUPT
 from service.jobs.queue import Queue, Turn
 from service.workers.operations import device_kind
 
@@ -25,7 +27,7 @@ RUN_TURN = "service.jobs.runner:run_turn"
 FIND_GPUS = "models.devices:find_gpus"
 
 WATCH_SECONDS = 0.1
-# A child notices by itself that its turn is over, and stays warm, unless an epoch is very long.
+# How long a child has to obey an interruption, and stay warm, before it is killed.
 GRACE_SECONDS = 0.4
 SLOT_WAIT_SECONDS = 1
 
@@ -66,6 +68,7 @@ class Slots:
             self._free[device].put(slot)
 
     def _run_in(self, slot: Slot, turn: Turn) -> None:
+        slot.child.wait_until_warm()
         if self._stopping.is_set():
             return  # the reaper of whichever worker comes next queues the job again
         with self._database.begin() as session:
@@ -77,12 +80,20 @@ class Slots:
             log.info("job started", device=slot.device, attempt=job.attempts, pid=slot.child.pid)
             self._watch(slot.child, turn, job.time_limit)
         except ChildDiedError as error:
-            self._requeue(turn, fault=f"its process ended with {error}")
+            hint = "; that usually means too little memory for the model or the table"
+            self._requeue(
+                turn, fault=f"its process ended with {error}{hint * ('KILL' in str(error))}"
+            )
+        except UnavailableError:
+            self._requeue(turn, fault="the database was away")
         except GradfitError as error:
             self._fail(turn, error)
         except RuntimeError:
             log.exception("the job's process raised an error")
             self._requeue(turn, fault="of an internal error, which the worker's log shows")
+        except BaseException:
+            slot.child.restart()  # or its answer would be taken for the next job's
+            raise
 
     def _watch(self, child: Child, turn: Turn, time_limit: float | None) -> None:
         started = time.monotonic()
@@ -95,9 +106,11 @@ class Slots:
                 if time_limit and time.monotonic() - started > time_limit:
                     detail = f"The job ran past its time_limit of {time_limit:g} seconds."
                     self._fail(turn, TrainingError("time_limit", detail))
-                if not self._is_current(turn) and not child.is_done(wait=GRACE_SECONDS):
-                    child.restart()
-                    return
+                if not self._is_current(turn):
+                    child.send_signal(INTERRUPT)
+                    if not child.is_done(wait=GRACE_SECONDS):
+                        child.restart()
+                        return
         child.result()
 
     def _is_current(self, turn: Turn) -> bool:

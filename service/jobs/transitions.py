@@ -72,10 +72,7 @@ def requeue(session: Session, queue: Queue, turn: Turn, fault: str | None, **val
         return
     was_running, following = job.status == "running", Turn(job.id, job.ticket)
     if was_running and fault and job.attempts >= MAX_ATTEMPTS:
-        detail = (
-            f"The job was cut short {MAX_ATTEMPTS} times, the last because {fault}. A process that "
-            "is killed has usually run out of memory: try a smaller model or fewer columns."
-        )
+        detail = f"The job was cut short {MAX_ATTEMPTS} times, the last because {fault}."
         fail(session, following, TrainingError("crashed", detail))
         return
     if was_running and not fault:

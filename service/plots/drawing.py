@@ -1,7 +1,6 @@
 """Each plot, drawn once for both formats."""
 
 import io
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,12 +30,10 @@ matplotlib.rcParams.update(
         "legend.frameon": False,
     }
 )
-# matplotlib shares its font objects between figures.
-_one_at_a_time = threading.Lock()
 
 
 def render(draw: Callable[[Axes], None], file_format: str) -> bytes:
-    with _one_at_a_time, warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=(7.2, 4.4), dpi=120, layout="constrained")
         draw(figure.subplots())
         figure.savefig(picture := io.BytesIO(), format=file_format)

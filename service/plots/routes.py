@@ -3,12 +3,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Response
 
 from service.context import Context
-from service.errors import ConflictError
 from service.http.routing import AppContext, feature_router
-from service.jobs import history
-from service.jobs.operations import find_job
-from service.jobs.tables import Job
-from service.registry import landscapes
 from service.registry.routes import Reference
 from service.registry.schemas import LandscapeQuery
 
@@ -20,17 +15,14 @@ PICTURE: dict[str, Any] = {
     "responses": {200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
 }
 
-# matplotlib is imported by the first plot, so that it does not slow every start.
 router = feature_router("", "plots")
 
 
 @router.get("/jobs/{job_id}/plots/loss.{format}", summary="Plot the loss history", **PICTURE)
-def plot_loss(context: AppContext, job_id: str, format: Format, per: Per = "epoch") -> Response:
-    from service.plots import drawing
-
-    _, items = _history(context, job_id, per)
-    picture = drawing.render(lambda axes: drawing.losses(axes, items, per), format)
-    return Response(picture, media_type=MEDIA_TYPES[format])
+async def plot_loss(
+    context: AppContext, job_id: str, format: Format, per: Per = "epoch"
+) -> Response:
+    return await _plot(context, "loss", format, job_id, per)
 
 
 @router.get(
@@ -38,7 +30,7 @@ def plot_loss(context: AppContext, job_id: str, format: Format, per: Per = "epoc
     summary="Plot two weights' path over the loss contours",
     **PICTURE,
 )
-def plot_descent(
+async def plot_descent(
     context: AppContext,
     job_id: str,
     format: Format,
@@ -47,15 +39,7 @@ def plot_descent(
     per: Per = "epoch",
 ) -> Response:
     """`x` and `y` name features or `(intercept)`. The weights are those of the scaled features."""
-    from service.plots import drawing
-
-    job, items = _history(context, job_id, per)
-    if job.model_id is None:
-        raise ConflictError("no_model", f"This needs the job's model, and the job is {job.status}.")
-    visited = [item["weights"] for item in items if "weights" in item]
-    route = landscapes.descent(context, job.model_id, visited, x, y)
-    picture = drawing.render(lambda axes: drawing.descent(axes, route), format)
-    return Response(picture, media_type=MEDIA_TYPES[format])
+    return await _plot(context, "descent", format, job_id, per, x, y)
 
 
 @router.get(
@@ -63,17 +47,14 @@ def plot_descent(
     summary="Plot the loss over one weight",
     **PICTURE,
 )
-def plot_landscape(
+async def plot_landscape(
     context: AppContext, ref: Reference, format: Format, query: Annotated[LandscapeQuery, Query()]
 ) -> Response:
-    from service.plots import drawing
-
-    curve = landscapes.loss_landscape(context, ref, query)
-    picture = drawing.render(lambda axes: drawing.landscape(axes, curve), format)
-    return Response(picture, media_type=MEDIA_TYPES[format])
+    return await _plot(context, "landscape", format, ref, query)
 
 
-def _history(context: Context, job_id: str, per: Per) -> tuple[Job, list[dict[str, Any]]]:
-    with context.database.begin() as session:
-        job = find_job(session, job_id)
-        return job, history.read_overview(session, job, per)
+async def _plot(context: Context, name: str, file_format: Format, *arguments: object) -> Response:
+    # By name, so that only an assistant imports matplotlib.
+    draw, assistants = f"service.plots.pictures:{name}", context.assistants
+    picture: bytes = await assistants.run(assistants.chores, draw, file_format, *arguments)
+    return Response(picture, media_type=MEDIA_TYPES[file_format])

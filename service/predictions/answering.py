@@ -6,7 +6,7 @@ A protocol is one function that turns a body into a `Question`.
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fastapi import Request, Response
 
@@ -14,7 +14,7 @@ from models.errors import TooLargeError
 from service.context import Context
 from service.http.bodies import read_within
 from service.http.uploads import receive_file
-from service.predictions.cache import ModelCache, ServedModel
+from service.predictions.cache import ServedModel, own_models
 from service.predictions.json_input import Input
 from service.predictions.outputs import Reply
 from service.predictions.schemas import Options
@@ -28,6 +28,8 @@ INLINE_OPERATIONS = 20_000_000
 EXPLANATION_COST = 1000
 # A larger body goes by way of a file, so that this process never has to copy it whole.
 IN_MEMORY_BYTES = 4 * 2**20
+
+Body = TypeVar("Body", bytes, Path)
 
 
 class Question(NamedTuple):
@@ -52,29 +54,29 @@ async def answer_body(
         work = len(given.cells.numbers) * model.predictor.size
         if work * (EXPLANATION_COST if question.options.explain else 1) <= INLINE_OPERATIONS:
             return _response(_reply(question, model, given, context.settings))
-    return _response(await context.assistants.run(context.assistants.scoring, _assist, parse, body))
+    return await _hand_over(context, parse, body, len(body))
 
 
 async def answer_file(
     context: Context, request: Request, parse: Callable[[Path], Question]
 ) -> Response:
     async with receive_file(request, context.settings.max_predict_bytes) as upload:
-        assistants = context.assistants
-        return _response(await assistants.run(assistants.scoring, _assist, parse, upload.path))
+        return await _hand_over(context, parse, upload.path, upload.path.stat().st_size)
 
 
-@functools.cache
-def own_models() -> ModelCache:
-    """An assistant's cache. It hears of no changes, so it is asked through `load` alone."""
-    settings, database, storage = resources()
-    return ModelCache(database, storage, settings.model_cache_bytes)
+async def _hand_over(
+    context: Context, parse: Callable[[Body], Question], body: Body, size: int
+) -> Response:
+    assistants = context.assistants
+    share = assistants.quick if size <= INLINE_BYTES else assistants.scoring
+    return _response(await assistants.run(share, _assist, parse, body))
 
 
 def _parse_file(parse: Callable[[bytes], Question], path: Path) -> Question:
     return parse(path.read_bytes())
 
 
-def _assist(parse: Callable[[bytes | Path], Question], body: bytes | Path) -> Reply:
+def _assist(parse: Callable[[Body], Question], body: Body) -> Reply:
     question = parse(body)
     model = own_models().load(question.model)
     return _reply(question, model, question.read(model), resources().settings)

@@ -1,11 +1,14 @@
 """Loaded models, so that a prediction touches neither the database nor the disk."""
 
 import asyncio
+import functools
 import threading
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+import sqlalchemy as sa
 from anyio import to_thread
 from cachetools import LRUCache
 
@@ -16,6 +19,7 @@ from service.predictions.json_input import JsonReader
 from service.reading import Parsing
 from service.registry import files
 from service.registry.operations import find_model
+from service.resources import resources
 from service.storage import Storage
 
 # Bounds how long a name can lag if the hint about its change is lost.
@@ -37,12 +41,18 @@ class ServedModel:
     size: int
 
 
+class Resolved(NamedTuple):
+    model_id: str
+    asked: float
+
+
 class ModelCache:
     def __init__(self, database: Database, storage: Storage, room: int) -> None:
         self._database, self._storage, self._room = database, storage, room
         # One model larger than the whole cache is still kept, alone.
         self._models = LRUCache[str, ServedModel](room, lambda model: min(model.size, room))
-        self._references: dict[str, tuple[str, float]] = {}
+        self._references = LRUCache[str, Resolved](MAX_REFERENCES)
+        self._changed = 0.0
         self._lock = threading.Lock()
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
 
@@ -54,27 +64,28 @@ class ModelCache:
             return self._peek(reference) or await to_thread.run_sync(self.load, reference)
 
     def _peek(self, reference: str) -> ServedModel | None:
-        model_id, expires = self._references.get(reference, ("", 0.0))
-        if time.monotonic() > expires:
-            return None
+        fresh_since = max(self._changed, time.monotonic() - REFERENCE_SECONDS)
         with self._lock:
-            return self._models.get(model_id)
+            known = self._references.get(reference)
+            return self._models.get(known.model_id) if known and known.asked > fresh_since else None
 
     def load(self, reference: str) -> ServedModel:
-        # Noted in the table of this moment, so that an answer read before a change is dropped.
-        references, expires = self._references, time.monotonic() + REFERENCE_SECONDS
-        with self._database.begin() as session:
-            model_id = find_model(session, reference).id
+        """Ask the database what the reference means. While it is away, the last answer holds."""
+        asked = time.monotonic()
+        try:
+            with self._database.begin() as session:
+                known = Resolved(find_model(session, reference).id, asked)
+        except sa.exc.OperationalError:
+            if reference not in self._references:
+                raise
+            with self._lock:
+                known = self._references[reference]._replace(asked=time.monotonic())
         with self._lock:
-            model = self._models.get(model_id)
-        model = model or self._read(model_id)
-        if len(references) >= MAX_REFERENCES:
-            references.clear()
-        references[reference] = (model_id, expires)
-        return model
+            self._references[reference], model = known, self._models.get(known.model_id)
+        return model or self._read(known.model_id)
 
     def forget_references(self) -> None:
-        self._references = {}
+        self._changed = time.monotonic()
 
     def _read(self, model_id: str) -> ServedModel:
         with self._database.begin() as session:
@@ -88,3 +99,10 @@ class ModelCache:
         with self._lock:
             self._models[model_id] = model
         return model
+
+
+@functools.cache
+def own_models() -> ModelCache:
+    """An assistant's cache. It hears of no changes, so it is asked through `load` alone."""
+    settings, database, storage = resources()
+    return ModelCache(database, storage, settings.model_cache_bytes)

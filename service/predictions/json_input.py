@@ -102,6 +102,8 @@ def _ids(rows: Any, columns: Any, name: str, cells: Cells) -> list[Any]:
     ids = columns.get(name) if rows is None else [row[name] for row in rows if name in row]
     if not isinstance(ids, list) or len(ids) != len(cells.numbers):
         raise _misshapen(f"Every row needs a value in the id_column {quote_names([name])}.")
+    if {list, dict} & set(map(type, ids)):
+        raise _misshapen(f"The id_column {quote_names([name])} cannot hold lists or objects.")
     return ids
 
 

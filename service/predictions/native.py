@@ -39,9 +39,10 @@ def parse_file(media_type: str, query: FileQuery, path: Path) -> Question:
         room = min(settings.max_decoded_bytes, EXPANSION * settings.max_predict_bytes)
         limits = replace(reading_limits(settings), max_decoded_bytes=room)
         name = query.id_column
-        is_extra = name is not None and name not in (column.name for column in inputs)
-        extra = [Column(name=name or "", type="text")] * is_extra
-        table = read_columns(path, inputs + extra, query, limits, model.parsing)
+        wanted = list(inputs)
+        if name is not None and name not in (column.name for column in inputs):
+            wanted.append(Column(name=name, type="text"))
+        table = read_columns(path, wanted, query, limits, model.parsing)
         return Input(cells_from_table(table, inputs), None if name is None else _ids(table[name]))
 
     return Question(query.model, query, read, partial(write_reply, media_type=media_type))

@@ -84,8 +84,7 @@ def _as_array(ids: Any) -> pa.Array | pa.ChunkedArray:
     if not isinstance(ids, Sequence):
         return ids
     with suppress(pa.ArrowException, OverflowError):  # JSON lets types be mixed
-        if not pa.types.is_nested((typed := pa.array(ids)).type):
-            return typed
+        return pa.array(ids)
     return pa.array([None if value is None else str(value) for value in ids], pa.string())
 
 

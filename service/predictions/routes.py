@@ -105,14 +105,14 @@ async def predict_dataset(
     accepted = _FORMATS[query.format] if query.format else request.headers.get("accept")
     media_type = negotiate(accepted, tuple(WRITERS))
     run = partial(context.assistants.run, context.assistants.scoring)
-    batch = await run(stored.plan_batch, ref, query.dataset_id, query)
-    first, warnings = await run(stored.score_block, batch, batch.blocks[0], query)
+    batch, warnings = await run(stored.plan_batch, ref, query.dataset_id, query)
+    first = await run(stored.score_block, batch, batch.blocks[0], query)
 
     async def pieces() -> AsyncIterator[bytes]:
         writer = TableWriter(media_type)
         yield await to_thread.run_sync(writer.write, first)
         for span in batch.blocks[1:]:
-            table, _ = await run(stored.score_block, batch, span, query)
+            table = await run(stored.score_block, batch, span, query)
             yield await to_thread.run_sync(writer.write, table)
         yield writer.close()
 

@@ -1,14 +1,15 @@
 """Scoring a stored dataset of any size, a block at a time. These functions run in an assistant."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.cells import Floats, cells_from_table
+from models.cells import Cells, Floats, Level, cells_from_table
 from models.columns import Column
+from models.encoder import Encoder
 from models.errors import MAX_REPORTED, InvalidInputError, Notice, quote_names
 from models.evaluation import evaluate, evaluate_constant
 from models.memory import allocate, rows_per_block, spans
@@ -16,14 +17,16 @@ from models.target import Labelled, as_labels
 from service.datasets.files import as_json_rows, open_table
 from service.datasets.operations import find_dataset
 from service.datasets.schemas import DatasetRead
-from service.predictions.answering import own_models
-from service.predictions.cache import ServedModel
+from service.errors import ConflictError
+from service.predictions.cache import ServedModel, own_models
 from service.predictions.json_input import Input, missing_features
 from service.predictions.outputs import as_table
 from service.predictions.schemas import EvaluationRead, Options
 from service.predictions.scoring import Scored, score
 from service.reading import read_values
 from service.resources import resources
+
+LABELS = ("category", "text")
 
 
 class Batch(NamedTuple):
@@ -42,25 +45,50 @@ class _Source:
         self.dataset, self.table = DatasetRead.model_validate(row), open_table(storage, row)
         self._stored = {column.name: column for column in self.dataset.columns}
 
-    def require(self, names: Sequence[str]) -> None:
+    def check(self, encoder: Encoder, extra: str | None) -> None:
+        """The model's inputs are there, and so is the `extra` column if one is named."""
+        names = [column.name for column in encoder.inputs] + ([] if extra is None else [extra])
         if absent := [name for name in names if name not in self._stored]:
             raise missing_features("The dataset", absent, None)
+        wanted = {column.name: column for column in encoder.inputs}
+        for feature in encoder.categories:
+            column, stored = wanted[feature.column], self._stored[feature.column]
+            if column.type in LABELS and stored.type not in LABELS:
+                for level in feature.code_of:
+                    self._refuse_if_lost(level, column)
+
+    def _refuse_if_lost(self, level: Level, wanted: Column) -> None:
+        """As a number, the level `1.10` became 1.1 and `NA` a blank, and cannot be told again."""
+        stored = self._stored[wanted.name]
+        with suppress(InvalidInputError):
+            typed = read_values([level], stored)
+            if self._retype(typed, wanted)[0].as_py() == level:
+                return
+            if not pc.any(pc.is_in(self.table[wanted.name], typed)).as_py():
+                return
+            raise ConflictError(
+                "type_conflict",
+                f"The dataset holds {wanted.name!r} as a {stored.type}, which has lost the model's "
+                f"level {quote_names([level])}. Upload it with type={wanted.name}:category.",
+            )
+
+    def _retype(self, cells: pa.Array, wanted: Column) -> pa.Array:
+        values = [row["value"] for row in as_json_rows(pa.table({"value": cells}))]
+        if words := self._stored[wanted.name].notation.booleans:
+            values = [None if value is None else words[value] for value in values]
+        return read_values(values, wanted)
 
     def column(self, wanted: Column, span: slice) -> pa.Array | pa.ChunkedArray:
         """The dataset typed its columns by itself, and may have done so unlike the model's."""
         stored, cells = self._stored[wanted.name], self.table[wanted.name][span]
-        has_markers = wanted.notation.missing and wanted.type in ("category", "text")
-        if stored.type == wanted.type and not has_markers:
+        if stored.type == wanted.type and not (wanted.notation.missing and wanted.type in LABELS):
             return cells
         distinct = pc.unique(cells)
-        values = [row["value"] for row in as_json_rows(pa.table({"value": distinct}))]
-        if words := stored.notation.booleans:
-            values = [None if value is None else words[value] for value in values]
         places = pc.index_in(cells, distinct)
         try:
-            return read_values(values, wanted).take(places)
+            return self._retype(distinct, wanted).take(places)
         except InvalidInputError as error:
-            value = values[error.errors[0].row or 0]
+            value = error.errors[0].value
             row = span.start + pc.index(places, error.errors[0].row).as_py()
             message = f"Row {row} holds {quote_names([value])}, which is not a {wanted.type}."
             fault = error.errors[0].model_copy(update={"row": row, "message": message})
@@ -73,12 +101,13 @@ class _Source:
         width = len(manifest.encoder.inputs) + len(manifest.target.classes or ())
         return list(spans(self.dataset.rows, rows_per_block(width)))
 
+    def cells(self, encoder: Encoder, span: slice) -> Cells:
+        table = pa.table({column.name: self.column(column, span) for column in encoder.inputs})
+        return cells_from_table(table, encoder.inputs)
+
     def score(self, model: ServedModel, span: slice, options: Options) -> Scored:
-        inputs = model.predictor.manifest.encoder.inputs
-        table = pa.table({column.name: self.column(column, span) for column in inputs})
-        return score(
-            model, Input(cells_from_table(table, inputs), self._ids(options, span)), options
-        )
+        cells = self.cells(model.predictor.manifest.encoder, span)
+        return score(model, Input(cells, self._ids(options, span)), options)
 
     def _ids(self, options: Options, span: slice) -> pa.ChunkedArray | None:
         if options.id_column is None:
@@ -87,28 +116,27 @@ class _Source:
         return ids.cast(pa.int64(), safe=False) if self._stored[options.id_column].whole else ids
 
 
-def plan_batch(reference: str, dataset: str, options: Options) -> Batch:
-    """Find every fault that can be found before the answer starts."""
+def plan_batch(reference: str, dataset: str, options: Options) -> tuple[Batch, list[Notice]]:
+    """Find the faults and the warnings, since neither can be sent once the answer has begun."""
     model, source = own_models().load(reference), _Source(dataset)
-    inputs, blocks = model.predictor.manifest.encoder.inputs, source.blocks(model)
-    source.require(
-        [c.name for c in inputs] + [options.id_column or ""] * (options.id_column is not None)
+    encoder, blocks = model.predictor.manifest.encoder, source.blocks(model)
+    source.check(encoder, options.id_column)
+    warnings = {
+        w: None for span in blocks for w in encoder.encode(source.cells(encoder, span)).warnings
+    }
+    return Batch(model.id, source.dataset.id, blocks), list(warnings)[:MAX_REPORTED]
+
+
+def score_block(batch: Batch, span: slice, options: Options) -> pa.Table:
+    return as_table(
+        _Source(batch.dataset_id).score(own_models().load(batch.model_id), span, options)
     )
-    for span in blocks:
-        for column in inputs:
-            source.column(column, span)
-    return Batch(model.id, source.dataset.id, blocks)
-
-
-def score_block(batch: Batch, span: slice, options: Options) -> tuple[pa.Table, list[Notice]]:
-    scored = _Source(batch.dataset_id).score(own_models().load(batch.model_id), span, options)
-    return as_table(scored), scored.warnings
 
 
 def evaluate_on(reference: str, dataset: str) -> EvaluationRead:
     model, source = own_models().load(reference), _Source(dataset)
     manifest, rows = model.predictor.manifest, source.dataset.rows
-    source.require([column.name for column in (*manifest.encoder.inputs, manifest.target.column)])
+    source.check(manifest.encoder, manifest.target.column.name)
     truth = np.concatenate([_truth(model, source, span) for span in source.blocks(model)])
     known = np.flatnonzero(~np.isnan(truth))
     if not len(known):

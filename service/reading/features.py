@@ -1,5 +1,6 @@
 """Reads the input of a prediction with the model's own types."""
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -60,9 +61,10 @@ def read_values(values: list[object], column: Column) -> pa.Array:
     typed: list[Value] = []
     errors = []
     for row, value in enumerate(values):
-        text = tidy(spell(value))
+        is_nested = isinstance(value, list | dict)
+        text = reprlib.repr(value) if is_nested else tidy(spell(value))
         try:
-            if isinstance(value, list | dict):
+            if is_nested:
                 raise ValueError(text)
             typed.append(convert_cell(text, adapt_to_value(column, value, text)))
         except ValueError:

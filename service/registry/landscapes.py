@@ -1,4 +1,4 @@
-"""Loss landscapes of stored models."""
+"""Loss landscapes of stored models. These functions run in an assistant."""
 
 import math
 from typing import NamedTuple
@@ -9,12 +9,13 @@ from models.equations import INTERCEPT
 from models.errors import InvalidInputError
 from models.history import MAX_SHOWN_WEIGHTS
 from models.landscape import CONTOUR_POINTS, Landscape
-from service.context import Context
 from service.datasets.files import open_table
 from service.datasets.tables import Dataset
 from service.errors import ConflictError
+from service.predictions.cache import own_models
 from service.registry.operations import read_model
 from service.registry.schemas import LandscapeQuery, LandscapeRead, ModelRead
+from service.resources import resources
 
 
 class Descent(NamedTuple):
@@ -24,18 +25,18 @@ class Descent(NamedTuple):
     losses: list[list[float]]
 
 
-def _open(context: Context, reference: str) -> tuple[ModelRead, Landscape]:
-    with context.database.begin() as session:
+def _open(reference: str) -> tuple[ModelRead, Landscape]:
+    with resources().database.begin() as session:
         model = read_model(session, reference)
         dataset = session.get(Dataset, model.dataset_id) if model.dataset_id else None
     if dataset is None:
         raise ConflictError("dataset_deleted", "This needs the model's dataset, which is gone.")
-    predictor = context.models.load(model.id).predictor
-    return model, Landscape(predictor, open_table(context.storage, dataset))
+    predictor = own_models().load(model.id).predictor
+    return model, Landscape(predictor, open_table(resources().storage, dataset))
 
 
-def loss_landscape(context: Context, reference: str, query: LandscapeQuery) -> LandscapeRead:
-    model, landscape = _open(context, reference)
+def loss_landscape(reference: str, query: LandscapeQuery) -> LandscapeRead:
+    model, landscape = _open(reference)
     feature = query.feature or landscape.names[0]
     index = landscape.index_of(feature)
     values = {INTERCEPT: model.intercept} | {c.feature: c.value for c in model.coefficients or ()}
@@ -53,11 +54,9 @@ def loss_landscape(context: Context, reference: str, query: LandscapeQuery) -> L
     )
 
 
-def descent(
-    context: Context, model_id: str, visited: list[list[float]], x: str | None, y: str | None
-) -> Descent:
+def descent(model_id: str, visited: list[list[float]], x: str | None, y: str | None) -> Descent:
     """The path of two weights through `visited`, over the loss with the others at their last."""
-    _, landscape = _open(context, model_id)
+    _, landscape = _open(model_id)
     others = [name for name in landscape.names if name not in (x, y)]
     names = [name or (others.pop(0) if others else "") for name in (x, y)]
     if not visited or not all(names) or names[0] == names[1]:

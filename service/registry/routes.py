@@ -41,11 +41,12 @@ def read_model(context: AppContext, ref: Reference) -> ModelRead:
 
 
 @router.get("/{ref}/loss-landscape", summary="Compute the training loss over one weight")
-def read_landscape(
+async def read_landscape(
     context: AppContext, ref: Reference, query: Annotated[LandscapeQuery, Query()]
 ) -> LandscapeRead:
     """In the column's own units, with the other weights as fitted. Needs the model's dataset."""
-    return landscapes.loss_landscape(context, ref, query)
+    assistants = context.assistants
+    return await assistants.run(assistants.chores, landscapes.loss_landscape, ref, query)
 
 
 @router.delete("/{ref}", status_code=204, summary="Delete one version of a model")

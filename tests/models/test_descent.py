@@ -239,3 +239,44 @@ def test_shuffling_rows_on_disk_still_visits_each_once(monkeypatch):
     assert [len(batch) for batch in batches] == [100] * 90 + [1]
     assert torch.cat(batches).sort().values.equal(values[:, 0])
     assert not batches[0].equal(batches[0].sort().values)
+
+
+def test_an_ensembles_validation_does_not_flatter_it_on_noise():
+    def area(seed):
+        x, _, random = correlated(60, 5, seed)
+        return Fitted(
+            x.assign(y=random.random(60) < 0.5), model={"type": "mlp"}
+        ).metrics.validation.roc_auc
+
+    assert np.mean([area(seed) for seed in range(6)]) < 0.56
+
+
+def test_training_is_kept_when_no_validation_loss_is_finite():
+    x = np.linspace(0, 2, 100)
+    y = np.exp(x).round()
+    x[np.random.RandomState(0).permutation(100)[0]] = 1e6
+    fitted = Fitted(
+        {"x": x, "y": y}, model={"loss": "poisson", "init": 0.1}, training={"optimizer": "adam"}
+    )
+    assert (fitted.trained.best_epoch, fitted.history[-1].validation_loss) == (None, None)
+    assert fitted.metrics.train.r2 > 0.9
+
+
+def test_a_sample_without_the_rare_targets_does_not_pass_for_divergence(monkeypatch, table):
+    monkeypatch.setattr("models.fit.DIVERGENCE_ROWS", 3)
+    table["y"] = np.where(table.index == 7, 100.0, 0)
+    training = {"optimizer": "sgd", "learning_rate": 0.1}
+    assert (
+        Fitted(table, task="regression", training=training, validation=ALL_ROWS).metrics.train.r2
+        > 0
+    )
+
+
+@pytest.mark.parametrize("kind", ["linear", "mlp"])
+def test_rows_of_no_weight_have_no_say(table, kind):
+    table["w"] = np.minimum(table.index % 4, 1)
+    settings = {"sample_weight": "w", "model": {"type": kind}, "training": {"epochs": 3}}
+    plain = Fitted(table, **settings)
+    spoilt = Fitted(table.assign(y=table.y.where(table.w > 0, 9999)), **settings)
+    assert spoilt.predictor.manifest == plain.predictor.manifest
+    assert (spoilt.predict() == plain.predict()).all()

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -91,7 +92,9 @@ def test_a_frozen_worker_is_replaced_and_cannot_publish_when_it_wakes(cluster, u
 
 def test_jobs_ride_out_a_crash_of_postgres(cluster, undisturbed):
     api = cluster.api
+    served = api.train(cluster.dataset, "rent")
     job = api.submit(cluster.dataset, "rent", **LONG)
+    before = api.predict(served, homes(2).to_dict("records"))
     worker = worker_of(cluster, under_way(api, job))
     cluster.postgres.crash()
     try:
@@ -100,6 +103,9 @@ def test_jobs_ride_out_a_crash_of_postgres(cluster, undisturbed):
         assert api.read("/health/live") == {"status": "ok"}
         assert "gradfit_database_up 0" in api.get("/metrics").text
         eventually(lambda: "the history waits for the database" in worker.output)
+        time.sleep(0.5)  # until the model's reference has to be looked up again
+        assert api.predict(served, homes(2).to_dict("records")) == before
+        problem(api.get(f"/models/{served['model_id']}/export"), 503)
     finally:
         cluster.postgres.start()
     assert_unmarked(api, job, undisturbed)

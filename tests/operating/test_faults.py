@@ -88,6 +88,20 @@ def test_a_job_that_keeps_dying_fails_and_harms_no_neighbour(victim, dataset):
     api.post(f"/jobs/{neighbour['id']}/cancel")
 
 
+def test_a_job_cancelled_in_mid_epoch_leaves_its_process_warm(victim):
+    training = {"optimizer": "sgd", "batch_size": 1, "epochs": 1}
+    job = victim.api.submit(victim.api.upload(homes(300_000)), "rent", training=training)
+    eventually(
+        lambda: any(line.get("pid") and line["job_id"] == job["id"] for line in victim.log())
+    )
+    trainer = trainer_of(victim, job)
+    busy_since = trainer.cpu_times().user
+    eventually(lambda: trainer.cpu_times().user > busy_since + 0.5)
+    victim.api.post(f"/jobs/{job['id']}/cancel")
+    eventually(lambda: trainer.cpu_percent(interval=0.3) == 0)
+    assert not is_gone(trainer)
+
+
 def test_a_cancelled_job_that_does_not_answer_is_killed(victim, dataset):
     job = victim.api.submit(dataset, "rent", training={"optimizer": "sgd", "epochs": 10**6})
     under_way(victim.api, job)

@@ -5,6 +5,8 @@ from decimal import Decimal
 
 import pytest
 
+pytestmark = pytest.mark.one_database
+
 # The highest power of x, or None where the columns are given; and the digits to reach.
 PROBLEMS = {
     "norris": (1, 12),

@@ -15,6 +15,8 @@ from sklearn.metrics import f1_score, root_mean_squared_error
 from tests.support.api import body, problem, warning
 from tests.support.tables import homes
 
+pytestmark = pytest.mark.one_database
+
 READERS = {
     "text/csv": pd.read_csv,
     "application/vnd.apache.parquet": pd.read_parquet,
@@ -95,6 +97,7 @@ def test_csv_holds_no_formula_and_headers_no_raw_text(api, rent):
 
 def test_a_stored_dataset_is_scored_as_a_stream(api, rent):
     table = homes(40_000).assign(key=np.arange(40_000))
+    table.loc[39_000, "district"] = "moon"
     stored, expected = api.upload(table), api.predict_file(rent, table)["predictions"]
     address, query = (
         f"/models/{rent['model_id']}/predictions",
@@ -103,6 +106,7 @@ def test_a_stored_dataset_is_scored_as_a_stream(api, rent):
     for wish in ({}, {"format": "parquet"}, {"format": "arrow"}):
         response = api.get(address, params=query | wish)
         assert response.headers["transfer-encoding"] == "chunked"
+        assert "moon" in response.headers["gradfit-warnings"]
         answer = as_frame(response)
         assert answer.key.equals(table.key)
         assert_allclose(answer.prediction, expected, rtol=1e-12)
@@ -242,3 +246,22 @@ def test_an_interval_needs_enough_held_out_rows(api, dataset, rent, district):
     assert "0.9877" in problem(ask(api, rent, interval=0.99), 422, "interval_unavailable")["detail"]
     for job in (district, api.train(dataset, "rent", validation={"fraction": 0})):
         problem(ask(api, job, interval=0.9), 422, "interval_unavailable")
+
+
+@pytest.mark.parametrize("level", ["NA", "1.10"])
+def test_a_level_that_a_stored_dataset_has_lost_is_not_guessed(api, level):
+    job = api.train(api.upload({"k": [level, "EU", "1.1", "US"] * 2, "y": [1.5, 4, 9, 3] * 2}), "y")
+    address, table = f"/models/{job['model_id']}/predictions", f"k,n\n{level},1\n1.1,2\n2.5,3\n"
+    refusal = problem(api.get(address, params={"dataset_id": api.upload(table)["id"]}), 409)
+    assert "type=k:category" in refusal["detail"]
+    answer = api.get(address, params={"dataset_id": api.upload(table, type="k:category")["id"]})
+    assert_allclose(as_frame(answer).prediction, api.predict_file(job, table)["predictions"])
+
+
+def test_deep_nesting_is_refused(api, rent):
+    for field in ("area", "key"):
+        row = json.dumps(ROWS[0] | {"key": 1, field: "deep"}).replace(
+            '"deep"', "[" * 1010 + "]" * 1010
+        )
+        content = f'{{"model": "{rent["model_id"]}", "id_column": "key", "rows": [{row}]}}'
+        problem(api.post("/predict", content=content), 422)

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.api import problem, warning, warning_codes
 
+pytestmark = pytest.mark.one_database
+
 
 @pytest.fixture
 def random():
@@ -194,3 +196,11 @@ def test_real_tables_train_with_no_settings(api, public_data, file, target, rows
     # The air quality table's benzene was computed from one of its sensors.
     assert ("leakage" in warning_codes(job)) == (file == "airquality.xlsx")
     assert dataset["rows"] == len(api.predict_file(job, public_data / file)["predictions"]) == rows
+
+
+def test_extreme_values_give_a_model_or_a_reason(api):
+    job = api.train(api.upload("x,y\n1e-300,2e20\n2e-300,4e20\n3e-300,6e20\n"), "y")
+    assert api.predict(job, [{"x": 4e-300}])["predictions"] == pytest.approx([8e20])
+    marked = api.upload("x,y\n1.7e308,1.5\n1.7e308,2\n3,4\n")
+    assert "missing=" in problem(api.request_job(marked, "y"), 422, "values_too_large")["detail"]
+    problem(api.request_job(marked, "x", task="regression"), 422, "invalid_target")

@@ -50,7 +50,7 @@ class Gradfit:
     def __init__(self, folder, *arguments, executable=GRADFIT, **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.data_dir = Path(settings.setdefault("data_dir", self.folder / "data"))
+        self.data_dir = settings.setdefault("data_dir", self.folder / "data")
         self._command = [executable, *arguments]
         self._settings = {"port": 0, **settings}
         self.database_url = settings.get("database_url")
@@ -60,7 +60,7 @@ class Gradfit:
 
     def start(self):
         self._starts += 1
-        self._output = self.folder / f"{self._command[1]}-{id(self)}-{self._starts}.log"
+        self._output = self.folder / f"{id(self)}-{self._starts}.log"
         with self._output.open("w") as output:
             self.process = subprocess.Popen(
                 self._command,

@@ -176,7 +176,9 @@ class Fitter:
                 raise DivergenceError(run.epoch, loss * self.loss_unit)
         except DivergenceError as error:
             raise diagnosis.diverged(error) from None
-        if self.spec.training.optimizer == "auto" or run.stopped_early:
+        # Early stopping means to stop short, unless what it stopped was a rising training loss.
+        on_purpose = run.stopped_early and run.last_loss < run.first_loss
+        if self.spec.training.optimizer == "auto" or on_purpose:
             return []
         notice = diagnosis.stopped_short(self.network, self.problem, self.loss_unit)
         return [notice] if notice else []

@@ -76,6 +76,23 @@ def _fill(section: SectionType, **defaults: Any) -> SectionType:
     return section.model_copy(update=unset)
 
 
+def _by_recipe(training: TrainingSpec, rows: int, recipe: Recipe, validates: bool) -> TrainingSpec:
+    # Even batches, since a small last one would make a noisy step.
+    training = _fill(training, batch_size=math.ceil(rows / max(1, rows // recipe.batch_size)))
+    epochs = training.epochs or math.ceil(
+        recipe.steps / math.ceil(rows / training.batch_rows(rows))
+    )
+    return _fill(
+        training,
+        epochs=epochs,
+        learning_rate=recipe.learning_rate,
+        schedule="linear",
+        warmup=recipe.warmup,
+        # The rate falls to 0 over the run, so the run is seen through and its best epoch kept.
+        early_stopping=validates and EarlyStopping(patience=epochs),
+    )
+
+
 class _Planner:
     def __init__(self, spec: JobSpec, task: Task, rows: int, inputs: list[ColumnProfile]) -> None:
         self.spec, self.task, self.rows, self.inputs = spec, task, rows, inputs
@@ -98,9 +115,6 @@ class _Planner:
         # Each member needs a row to hold out.
         self.members = min(self.members, training_rows)
         recipe = (ensemble_recipe if self.members > 1 else plain_recipe)(served_rows)
-        training = self._training(served_rows, recipe, validation.fraction > 0)
-        if training.batch_size and training.batch_rows(served_rows) == served_rows:
-            training = training.model_copy(update={"batch_size": "full"})
         least = 2 if self.rows >= FEWEST_ROWS_TO_POOL else 1
         return self.spec.model_copy(
             update={
@@ -108,7 +122,7 @@ class _Planner:
                 "features": [column.name for column in self.inputs],
                 "model": self._model(served_rows, recipe),
                 "preprocessing": _fill(self.spec.preprocessing, min_level_rows=least),
-                "training": training,
+                "training": self._training(served_rows, recipe, validation.fraction > 0),
                 "validation": validation,
             }
         )
@@ -176,34 +190,26 @@ class _Planner:
         if training.optimizer != "sgd":
             training = self._drop(training, ["momentum"], 'it is for optimizer "sgd"')
         if training.optimizer == "lbfgs" or (self.linear and self.automatic):
-            unused = RATE_SETTINGS + ("early_stopping",) * bool(
-                self.automatic and training.early_stopping
-            )
-            if training.batch_size == "full":
-                training = training.model_copy(update={"batch_size": None})
-            reason = (
-                f'optimizer "{training.optimizer}" finds its own steps; "sgd" and "adam" do not'
-            )
-            training = _fill(self._drop(training, unused, reason), epochs=SOLVER_EPOCHS)
-            return self._stopping(training, validates, wanted=not self.linear)
+            return self._stopping(self._without_rate(training), validates, wanted=not self.linear)
         if self.automatic:
-            # Even batches, since a small last one would make a noisy step.
-            batch = training.batch_size or math.ceil(rows / max(1, rows // recipe.batch_size))
-            per_epoch = 1 if batch == "full" else math.ceil(rows / batch)
-            epochs = training.epochs or math.ceil(recipe.steps / per_epoch)
-            # The rate falls to 0 over the run, so the run is seen through and its best epoch kept.
-            whole_run = EarlyStopping(patience=epochs) if validates else False
-            training = _fill(
-                training,
-                batch_size=batch,
-                epochs=epochs,
-                learning_rate=recipe.learning_rate,
-                schedule="linear",
-                warmup=recipe.warmup,
-                early_stopping=whole_run,
+            training = self._stopping(
+                _by_recipe(training, rows, recipe, validates), validates, False
             )
-            return self._stopping(training, validates, wanted=False)
-        training = _fill(
+        else:
+            training = self._stopping(self._with_rate(training), validates, wanted=True)
+        is_full = training.batch_rows(rows) == rows
+        return training.model_copy(update={"batch_size": "full"}) if is_full else training
+
+    def _without_rate(self, training: TrainingSpec) -> TrainingSpec:
+        if training.batch_size == "full":
+            training = training.model_copy(update={"batch_size": None})
+        if self.automatic and training.early_stopping:
+            training = self._drop(training, ["early_stopping"], '"auto" runs to the optimum')
+        reason = f'optimizer "{training.optimizer}" finds its own steps, unlike "sgd" and "adam"'
+        return _fill(self._drop(training, RATE_SETTINGS, reason), epochs=SOLVER_EPOCHS)
+
+    def _with_rate(self, training: TrainingSpec) -> TrainingSpec:
+        return _fill(
             training,
             batch_size="full" if self.linear else 256,
             epochs=1000,
@@ -212,7 +218,6 @@ class _Planner:
             warmup=0.0,
             momentum=0.0 if training.optimizer == "sgd" else None,
         )
-        return self._stopping(training, validates, wanted=True)
 
     def _stopping(self, training: TrainingSpec, validates: bool, wanted: bool) -> TrainingSpec:
         """`wanted` says whether to stop early when the user gave neither epochs nor a choice."""

@@ -113,8 +113,7 @@ class Child:
         except (EOFError, OSError):
             code = self._process.wait()
             self.restart()
-            cause = f"signal {signal.Signals(-code).name}" if code < 0 else f"exit status {code}"
-            raise ChildDiedError(cause) from None
+            raise ChildDiedError(_describe_exit(code)) from None
 
     def restart(self) -> None:
         self.close()
@@ -124,6 +123,12 @@ class Child:
         with self._process:
             self._process.kill()
         self._pipe.close()
+
+
+def _describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "SIGKILL, which usually means too little memory"
+    return signal.Signals(-code).name if code < 0 else f"exit status {code}"
 
 
 class ChildPool:

@@ -32,6 +32,7 @@ class HeldOutLoss(NamedTuple):
 class Progress:
     epoch: int = 0
     first_loss: float = 0.0
+    last_loss: float = 0.0
     stopped_early: bool = False
 
     def state_dict(self) -> State:
@@ -70,6 +71,7 @@ def run_epochs(
         record, steps, final = optimizer.run_epoch(epoch)
         network.eval()
         progress.first_loss = progress.first_loss or record.train_loss
+        progress.last_loss = record.train_loss
 
         reported, by_member = validate()
         if reported is not None and math.isfinite(reported * loss_unit):

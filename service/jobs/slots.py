@@ -80,10 +80,7 @@ class Slots:
             log.info("job started", device=slot.device, attempt=job.attempts, pid=slot.child.pid)
             self._watch(slot.child, turn, job.time_limit)
         except ChildDiedError as error:
-            hint = "; that usually means too little memory for the model or the table"
-            self._requeue(
-                turn, fault=f"its process ended with {error}{hint * ('KILL' in str(error))}"
-            )
+            self._requeue(turn, fault=f"its process ended with {error}")
         except UnavailableError:
             self._requeue(turn, fault="the database was away")
         except GradfitError as error:

@@ -280,3 +280,10 @@ def test_rows_of_no_weight_have_no_say(table, kind):
     spoilt = Fitted(table.assign(y=table.y.where(table.w > 0, 9999)), **settings)
     assert spoilt.predictor.manifest == plain.predictor.manifest
     assert (spoilt.predict() == plain.predict()).all()
+
+
+def test_early_stopping_does_not_hide_a_slow_divergence():
+    x = np.linspace(1, 3, 100)
+    training = {"optimizer": "sgd", "learning_rate": 1.01}
+    fitted = Fitted({"x": x, "y": 2 * x}, training=training)
+    assert "stable learning rate is about 1." in fitted.warnings["not_converged"]

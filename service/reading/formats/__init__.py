@@ -27,9 +27,11 @@ _SIGNATURES: dict[bytes, Format] = {
     rb"PAR1[\x00-\x08\x15-\x1f]": "parquet",
     rb"ARROW1\x00|\xff\xff\xff\xff": "arrow",
 }
+# Protocols 0 and 1 have no header, so they are known by their first instructions.
+_PICKLE = rb"\x80[\x02-\x05]|c[\w.]+\n\w+\n(p0\n|q\x00)|\([dl]p0\n|[}\]]q\x00"
 _NOT_TABLES = {
     rb"%PDF-": "a PDF document",
-    rb"\x80[\x02-\x05]|c[\w.]+\n\w+\n(p0\n|q\x00)|\([dl]p0\n|[}\]]q\x00": "a Python pickle, which is never opened",
+    _PICKLE: "a Python pickle, which is never opened",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
     rb"SQLite format 3\x00": "an SQLite database",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar": "an archive",

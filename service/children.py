@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any, TypeVar
 
 from models.errors import GradfitError
@@ -171,6 +172,8 @@ def _serve(pipe: Connection) -> None:
 if __name__ == "__main__":
     on_parent_exit(lambda: os._exit(0))
     os.nice(NICENESS)
+    with suppress(OSError):  # on Linux, be the first to go when memory runs out
+        Path("/proc/self/oom_score_adj").write_text("1000")
     if sys.argv[2]:
         pkgutil.resolve_name(sys.argv[2])()
     gc.freeze()  # or a full collection walks all of torch, now and then, for a tenth of a second

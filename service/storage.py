@@ -33,6 +33,14 @@ def open_storage(settings: Settings) -> "Storage":
     return RemoteStorage(files, root, settings.data_dir / "cache", settings.storage_cache_bytes)
 
 
+def flush_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Storage(ABC):
     def __init__(self, files: fsspec.AbstractFileSystem, root: str) -> None:
         self._files, self._root = files, root.rstrip("/")
@@ -77,11 +85,7 @@ class FolderStorage(Storage):
         shutil.move(source, destination)
         # The row that points here is committed next, and must never outlive the file.
         for path in (destination, *list(destination.parents)[: key.count("/")]):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            flush_to_disk(path)
 
     def local_path(self, key: str) -> Path:
         return Path(self._path(key))

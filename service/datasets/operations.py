@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -20,7 +21,7 @@ from service.ids import is_id, new_id
 from service.jobs.tables import ACTIVE, Job
 from service.pages import Page, paginate
 from service.reading import ReadOptions, ingest
-from service.storage import Storage
+from service.storage import Storage, flush_to_disk
 
 MAX_PREVIEW_CELLS = 2_000_000
 
@@ -28,9 +29,12 @@ MAX_PREVIEW_CELLS = 2_000_000
 def create_dataset(context: Context, upload: Path, name: str, options: ReadOptions) -> DatasetRead:
     """`upload` lies in a temporary folder of its own."""
     table = upload.with_name(files.TABLE)
-    summary = context.assistants.call(
-        ingest, upload, table, options, reading_limits(context.settings)
-    )
+    with ThreadPoolExecutor(1) as pool:
+        flushed = pool.submit(flush_to_disk, upload)  # while it is parsed, rather than after
+        summary = context.assistants.call(
+            ingest, upload, table, options, reading_limits(context.settings)
+        )
+        flushed.result()
     dataset = Dataset(
         id=new_id("ds"),
         name=name,

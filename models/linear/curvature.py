@@ -15,6 +15,7 @@ from models.rows import Rows
 
 MAX_MATRIX_CELLS = 2560**2
 MAX_QR_WORK = 2e10
+CAREFUL_CONDITION = 1e5
 CG_STEPS = 500
 CG_TOLERANCE = 1e-3
 
@@ -101,8 +102,10 @@ class MatrixCurvature:
         if not failure:
             inverse = torch.linalg.solve_triangular(lower, torch.eye(size).double(), upper=False)
             # The sum is the trace of the inverse, which bounds the condition number.
-            if inverse.square().sum() < precision**-0.7:
-                return Factor(scale * inverse.T, dead, int((~dead).sum()), False)
+            if (condition := float(inverse.square().sum())) < precision**-0.7:
+                return Factor(
+                    scale * inverse.T, dead, int((~dead).sum()), condition > CAREFUL_CONDITION
+                )
         if len(self._problem.rows) * size**2 <= MAX_QR_WORK:
             _, singular, right = torch.linalg.svd(self._triangular_root(scale))
             vectors, kept = right.T, singular > singular[0] * precision**0.77

@@ -3,21 +3,23 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 # Ignored by default, so it cannot hurt a child that is doing anything else.
 INTERRUPT = signal.SIGWINCH
 
 
-class TurnOverError(BaseException):
-    """The job was cancelled, or given to another worker. It may be raised anywhere, as Ctrl-C's
-    KeyboardInterrupt may, and like that must not be taken for a library's own error."""
+class TurnOverError(Exception):
+    """The job was cancelled, or given to another worker."""
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    def stop(*_: object) -> None:
-        signal.signal(INTERRUPT, signal.SIG_DFL)
-        raise TurnOverError
+    def stop(_number: int, frame: FrameType | None) -> None:
+        # Only from our own numerical code. Raised inside a library, say during one of torch's
+        # late imports, it could break the process for later jobs. The signal will come again.
+        if frame and frame.f_globals.get("__name__", "").startswith("models."):
+            raise TurnOverError
 
     signal.signal(INTERRUPT, stop)
     try:

@@ -87,6 +87,7 @@ class Slots:
             self._fail(turn, error)
         except RuntimeError:
             log.exception("the job's process raised an error")
+            slot.child.restart()  # in case the error has left it unfit
             self._requeue(turn, fault="of an internal error, which the worker's log shows")
         except BaseException:
             slot.child.restart()  # or its answer would be taken for the next job's
@@ -103,11 +104,9 @@ class Slots:
                 if time_limit and time.monotonic() - started > time_limit:
                     detail = f"The job ran past its time_limit of {time_limit:g} seconds."
                     self._fail(turn, TrainingError("time_limit", detail))
-                if not self._is_current(turn):
-                    child.send_signal(INTERRUPT)
-                    if not child.is_done(wait=GRACE_SECONDS):
-                        child.restart()
-                        return
+                if not self._is_current(turn) and not _interrupt(child):
+                    child.restart()
+                    return
         child.result()
 
     def _is_current(self, turn: Turn) -> bool:
@@ -132,3 +131,11 @@ class Slots:
     def close(self) -> None:
         for slot in self._all:
             slot.child.close()
+
+
+def _interrupt(child: Child) -> bool:
+    """Return whether the child obeyed in time."""
+    deadline = time.monotonic() + GRACE_SECONDS
+    while not child.is_done(wait=0.005) and time.monotonic() < deadline:
+        child.send_signal(INTERRUPT)
+    return child.is_done(wait=0)

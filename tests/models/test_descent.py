@@ -278,7 +278,7 @@ def test_rows_of_no_weight_have_no_say(table, kind):
     settings = {"sample_weight": "w", "model": {"type": kind}, "training": {"epochs": 3}}
     plain = Fitted(table, **settings)
     spoilt = Fitted(table.assign(y=table.y.where(table.w > 0, 9999)), **settings)
-    assert spoilt.predictor.manifest == plain.predictor.manifest
+    assert spoilt.predictor.manifest.model_dump() == plain.predictor.manifest.model_dump()
     assert (spoilt.predict() == plain.predict()).all()
 
 

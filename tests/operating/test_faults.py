@@ -10,6 +10,9 @@ from tests.support.api import problem
 from tests.support.processes import eventually, is_gone, serve
 from tests.support.tables import ENDLESS, homes
 
+# Postgres meets its faults in test_chaos.py and test_cluster.py.
+pytestmark = pytest.mark.one_database
+
 
 @pytest.fixture(scope="module")
 def victim(new_database, tmp_path_factory):
@@ -96,7 +99,7 @@ def test_a_job_cancelled_in_mid_epoch_leaves_its_process_warm(victim):
     )
     trainer = trainer_of(victim, job)
     busy_since = trainer.cpu_times().user
-    eventually(lambda: trainer.cpu_times().user > busy_since + 0.5)
+    eventually(lambda: trainer.cpu_times().user > busy_since + 2)
     victim.api.post(f"/jobs/{job['id']}/cancel")
     eventually(lambda: trainer.cpu_percent(interval=0.3) == 0)
     assert not is_gone(trainer)

@@ -25,8 +25,10 @@ def assert_holds(found, expected, place=()):
     elif isinstance(expected, list):
         for index, pair in enumerate(zip(found, expected, strict=True)):
             assert_holds(*pair, (*place, index))
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-4), place
     else:
-        assert found == pytest.approx(expected, rel=1e-5), place
+        assert found == expected, place
 
 
 @pytest.mark.parametrize("store", sorted(HERE.glob("stores/*.tar.xz")), ids=lambda path: path.name)

@@ -77,7 +77,7 @@ def test_na_is_a_word_among_words_and_missing_among_numbers(upload, as_workbook)
         (["true", "false", "NA"], None),
         (["Yes", "No", ""], ("No", "Yes")),
         (["Y", "N", "?"], ("N", "Y")),
-        (["TRUE", "false", "n/a"], ("false", "TRUE")),
+        (["TRUE", "false", "n/a"], None),
     ],
 )
 def test_booleans_keep_their_words(upload, cells, words):

@@ -12,7 +12,8 @@ from pathlib import Path
 from benchmarks.common import in_chunks, timed, write_table
 from tests.support.processes import Gradfit, serve
 
-NETWORK = {"model": {"type": "mlp"}}
+# The ensemble, cut down so that an epoch of ten million rows takes minutes.
+NETWORK = {"model": {"type": "mlp", "members": 2, "hidden": [32]}, "training": {"epochs": 1}}
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def peak_memory(server: Gradfit) -> Iterator[list[float]]:
         pids = [server.process.pid, *(process.pid for process in server.descendants())]
         while not done.wait(0.05):
             for pid in pids:
-                with suppress(OSError):
+                with suppress(OSError, TypeError):
                     status = Path(f"/proc/{pid}/status").read_text()
                     peak[0] = max(peak[0], int(re.search(r"RssAnon:\s+(\d+)", status)[1]) * 1024e-9)
 
@@ -46,7 +47,7 @@ def measure(folder: Path, server: Gradfit, rows: int) -> float:
     with peak_memory(server) as peak:
         seconds, job = timed(lambda: server.api.train(dataset, "y", **NETWORK))
     error = job["metrics"]["validation"]["rmse"]
-    print(f"    default mlp {seconds:.1f}, {peak[0]:.2f} GB, RMSE {error:.3f}", flush=True)
+    print(f"    small ensemble {seconds:.1f}, {peak[0]:.2f} GB, RMSE {error:.3f}", flush=True)
     server.api.delete(f"/datasets/{dataset['id']}")
     return upload + training
 

@@ -6,7 +6,7 @@ import torch
 
 from models.cells import Floats, cells_from_table, take_rows
 from models.devices import make_resident, precision
-from models.memory import allocate, map_in_threads, rows_per_block, spans
+from models.memory import Matrix, map_in_threads, rows_per_block, spans
 from models.predictor import Manifest
 from models.rows import Rows
 from models.target import Labelled
@@ -26,25 +26,24 @@ def encode_rows(
     in_passes = manifest.spec.model.type == "linear" and not isinstance(
         manifest.spec.training.batch_size, int
     )
-    numbers = (
-        allocate((encoder.width, count), dtype).T
-        if in_passes
-        else allocate((count, encoder.width), dtype)
-    )
-    codes = allocate((count, len(encoder.categories)), np.int64)
+    numbers = Matrix(count, encoder.width, dtype, by_column=in_passes)
+    codes = Matrix(count, len(encoder.categories), np.int64)
 
+    @np.errstate(over="ignore")
     def encode(span: slice) -> None:
-        cells = cells_from_table(take_rows(table, labelled.rows[span]), encoder.inputs)
-        with np.errstate(over="ignore"):
-            numbers[span], codes[span], _ = encoder.encode(cells)
+        encoded = encoder.encode(
+            cells_from_table(take_rows(table, labelled.rows[span]), encoder.inputs)
+        )
+        numbers.put(span.start, encoded.numbers)
+        codes.put(span.start, encoded.codes)
 
     def column(values: Floats) -> torch.Tensor:
         return torch.from_numpy(values.astype(dtype))[:, None]
 
     map_in_threads(encode, list(spans(count, rows_per_block(len(encoder.inputs)))), count)
     rows = Rows(
-        numbers=torch.from_numpy(numbers),
-        codes=torch.from_numpy(codes),
+        numbers=torch.from_numpy(numbers.finish()),
+        codes=torch.from_numpy(codes.finish()),
         target=column((labelled.values - target.shift) / target.scale),
         weight=None if weights is None else column(weights),
         levels=encoder.levels,

@@ -1,10 +1,10 @@
 """Working on tables of any size in bounded memory."""
 
-import math
+import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import IO, Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -21,12 +21,52 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An empty array. A large one lives in a nameless file, so the system can page it out."""
-    if math.prod(shape) * np.dtype(dtype).itemsize <= LARGEST_IN_MEMORY:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype=np.dtype(dtype), mode="w+", shape=shape)
+class Matrix:
+    """Filled a block of rows at a time. A large one lives in a nameless file, to be paged out.
+
+    That file is written, not mapped, until it is full: it is several times faster, and a full
+    disk is then an error rather than a crash.
+    """
+
+    def __init__(self, rows: int, columns: int, dtype: DTypeLike, by_column: bool = False) -> None:
+        self._shape, self._dtype = (rows, columns), np.dtype(dtype)
+        self._order: Literal["C", "F"] = "F" if by_column else "C"
+        self._store: NDArray[Any] | IO[bytes]
+        if rows * columns * self._dtype.itemsize <= LARGEST_IN_MEMORY:
+            self._store = np.empty(self._shape, dtype, self._order)
+        else:
+            self._store = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - `finish` closes it
+
+    def put(self, start: int, block: NDArray[Any]) -> None:
+        """Safe to call from several threads."""
+        if isinstance(self._store, np.ndarray):
+            self._store[start : start + len(block)] = block
+        elif self._order == "C":
+            self._write(self._store, start * self._shape[1], block)
+        else:
+            for index, column in enumerate(block.T):
+                self._write(self._store, index * self._shape[0] + start, column)
+
+    def _write(self, file: IO[bytes], place: int, values: NDArray[Any]) -> None:
+        content = np.ascontiguousarray(values, self._dtype).tobytes()
+        offset = place * self._dtype.itemsize
+        while content:  # a short write is followed by one that raises the reason
+            written = os.pwrite(file.fileno(), content, offset)
+            content, offset = content[written:], offset + written
+
+    def finish(self) -> NDArray[Any]:
+        if isinstance(self._store, np.ndarray):
+            return self._store
+        with self._store as file:
+            return np.memmap(file, self._dtype, "r+", shape=self._shape, order=self._order)
+
+
+def stack_blocks(blocks: Iterable[NDArray[Any]], rows: int, columns: int) -> NDArray[np.float64]:
+    matrix, start = Matrix(rows, columns, np.float64), 0
+    for block in blocks:
+        matrix.put(start, block)
+        start += len(block)
+    return matrix.finish()
 
 
 def rows_per_block(width: int) -> int:

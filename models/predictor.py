@@ -16,7 +16,7 @@ from models.errors import CellError, InvalidInputError, Notice
 from models.intervals import Calibration
 from models.linear.problem import to_host
 from models.losses import Loss, build_loss
-from models.memory import allocate
+from models.memory import stack_blocks
 from models.networks import Network
 from models.rows import Rows
 from models.spec import JobSpec
@@ -75,12 +75,9 @@ class Predictor:
         return self.respond_to_all((self.outputs(b.numbers, b.codes) for b in blocks), len(rows))
 
     def respond_to_all(self, blocks: Iterable[Tensor], rows: int) -> Floats:
-        responses = allocate((rows, len(self.manifest.target.classes or [0])), np.float64)
-        start = 0
-        for outputs in blocks:
-            responses[start : start + len(outputs)] = self.respond(outputs)
-            start += len(outputs)
-        return responses
+        return stack_blocks(
+            map(self.respond, blocks), rows, len(self.manifest.target.classes or [0])
+        )
 
     def outputs(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """The one forward pass. The weights are frozen, so it records no gradients."""

@@ -50,7 +50,8 @@ class GradientDescent(Optimizer):
         last_step = number * self._batches.per_epoch
         first_step = last_step - self._batches.per_epoch + 1
         summed = self._spec.reduction == "sum"
-        losses, counts, steps = [], [], []
+        # Summed as it goes: small tensors kept from every step would pin the heap's large gaps.
+        total, count, steps = self._parameters[0].new_zeros(()), 0, []
         for step, batch in enumerate(self._batches.draw(), first_step):
             for parameter in self._parameters:
                 parameter.grad = None
@@ -64,11 +65,10 @@ class GradientDescent(Optimizer):
             if record:
                 weights = if_few(self._parameters)
                 steps.append(record._replace(step=step, weights=weights, learning_rate=rate))
-            losses.append(loss)
-            counts.append(1 if summed else len(batch))
-        pairs = zip(torch.stack(losses).tolist(), counts, strict=True)
-        mean = sum(loss * count for loss, count in pairs) / sum(counts)
-        record = steps[-1]._replace(train_loss=mean, step=None)
+            weight = 1 if summed else len(batch)
+            total.add_(loss, alpha=weight)
+            count += weight
+        record = steps[-1]._replace(train_loss=float(total) / count, step=None)
         return Epoch(record, steps if self._records_steps else ())
 
     def _observe(self, loss: Tensor) -> Record:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from models.linear.problem import best_constant, to_device
 from models.losses import Loss
-from models.memory import allocate
+from models.memory import Matrix
 from models.networks.ensemble import Ensemble
 from models.rows import Rows
 from models.splits import assign_folds
@@ -62,18 +62,18 @@ class Folds:
 
     def losses(self) -> Tensor:
         """Each member's mean loss on its own fold."""
-        sums = [
-            block.weigh(self._loss.value(outputs, block.target)).sum((1, 2))
-            for _, block, outputs in self._held_out()
-        ]
-        return torch.stack(sums).sum(0) / self._held.shape[1]
+        total = self._network.noise.new_zeros(len(self._held))
+        for _, block, outputs in self._held_out():
+            total += block.weigh(self._loss.value(outputs, block.target)).sum((1, 2))
+        return total / self._held.shape[1]
 
     def outputs(self) -> Tensor:
         """For each row, the outputs of the member that did not train on it."""
-        gathered = torch.from_numpy(allocate((len(self.rows), self._loss.outputs), np.float32))
+        # Filled out of order, and so mapped at once.
+        gathered = Matrix(len(self.rows), self._loss.outputs, np.float32).finish()
         for indexes, _, outputs in self._held_out():
-            gathered[indexes] = outputs.cpu()
-        return gathered
+            gathered[indexes.numpy()] = outputs.cpu().numpy()
+        return torch.from_numpy(gathered)
 
 
 @dataclass(frozen=True)

@@ -44,13 +44,13 @@ class RowsObjective:
         return total / len(self)
 
     def backward(self, scale: float = 1.0) -> Tensor:
-        share, sums = scale / len(self), []
+        share, total = scale / len(self), self.rows.target.new_zeros((), device=self.rows.device)
         for block in self.rows.blocks(self.network.block_rows):
             outputs = self.network(block.numbers, block.codes)
             plain = outputs.detach()
             outputs.backward(block.weigh(self.loss.slope(plain, block.target)) * share)
-            sums.append(block.weigh(self.loss.value(plain, block.target)).sum())
-        return sum(sums[1:], sums[0]) * (share / len(outputs))
+            total += block.weigh(self.loss.value(plain, block.target)).sum()
+        return total * (share / len(outputs))
 
 
 class Quadratic:

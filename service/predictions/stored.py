@@ -12,7 +12,7 @@ from models.columns import Column
 from models.encoder import Encoder
 from models.errors import MAX_REPORTED, InvalidInputError, Notice, quote_names
 from models.evaluation import evaluate, evaluate_constant
-from models.memory import allocate, rows_per_block, spans
+from models.memory import rows_per_block, spans, stack_blocks
 from models.target import Labelled, as_labels
 from service.datasets.files import as_json_rows, open_table
 from service.datasets.operations import find_dataset
@@ -148,14 +148,14 @@ def evaluate_on(reference: str, dataset: str) -> EvaluationRead:
         message = f"{rows - len(known):,} of {rows:,} rows were left out: their target is missing"
         unknown = ", or is a class that the model never saw." if manifest.target.classes else "."
         warnings[Notice(code="rows_without_target", message=message + unknown)] = None
-    responses = allocate((len(known), len(manifest.target.classes or [0])), np.float64)
-    for span in source.blocks(model):
-        scored, (start, stop) = (
-            source.score(model, span, Options()),
-            known.searchsorted([span.start, span.stop]),
-        )
-        responses[start:stop] = scored.responses[known[start:stop] - span.start]
-        warnings |= dict.fromkeys(scored.warnings)
+
+    def known_responses(span: slice) -> Floats:
+        scored = source.score(model, span, Options())
+        warnings.update(dict.fromkeys(scored.warnings))
+        return np.compress(~np.isnan(truth[span]), scored.responses, axis=0)
+
+    blocks = map(known_responses, source.blocks(model))
+    responses = stack_blocks(blocks, len(known), len(manifest.target.classes or [0]))
     labelled = Labelled(known, truth[known], None)
     return EvaluationRead(
         model_id=model.id,

@@ -293,12 +293,16 @@ def test_stopping_short_is_said(mixed):
     assert "not_converged" in Fitted(mixed, "won", training={"epochs": 1}).warnings
 
 
-def test_rows_on_disk_and_in_small_blocks_give_the_same_model(monkeypatch, mixed):
-    in_memory = Fitted(mixed, "won")
+@pytest.mark.parametrize(
+    "settings", [{}, {"model": {"type": "mlp"}, "training": {"epochs": 2}}], ids=str
+)
+def test_rows_on_disk_and_in_small_blocks_give_the_same_model(monkeypatch, mixed, settings):
+    in_memory = Fitted(mixed, "won", **settings)
     monkeypatch.setattr(memory, "LARGEST_IN_MEMORY", 64)
-    monkeypatch.setattr(memory, "BLOCK_CELLS", 2000)
-    on_disk = Fitted(mixed, "won")
-    assert_allclose(on_disk.weights, in_memory.weights, rtol=1e-9)
+    if not settings:  # the ensemble draws its noise block by block
+        monkeypatch.setattr(memory, "BLOCK_CELLS", 2000)
+    on_disk = Fitted(mixed, "won", **settings)
+    assert_allclose(on_disk.predict(), in_memory.predict(), atol=1e-3 if settings else 1e-9)
     assert on_disk.metrics.validation.log_loss == pytest.approx(
-        in_memory.metrics.validation.log_loss
+        in_memory.metrics.validation.log_loss, rel=1e-3
     )

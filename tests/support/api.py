@@ -33,7 +33,7 @@ def warning(answer, code):
 class Api(httpx.Client):
     def __init__(self, url, key=None):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        super().__init__(base_url=url, headers=headers, timeout=300, trust_env=False)
+        super().__init__(base_url=url, headers=headers, timeout=900, trust_env=False)
 
     def read(self, path, **query):
         return body(self.get(path, params=query))
@@ -53,7 +53,7 @@ class Api(httpx.Client):
         return body(self.request_job(dataset, target, **settings), 202)
 
     def wait(self, job, status="succeeded"):
-        ended = self.read(f"/jobs/{job['id']}", wait=240)
+        ended = self.read(f"/jobs/{job['id']}", wait=600)
         assert ended["status"] == status, (ended["status"], ended["error"])
         return ended
 

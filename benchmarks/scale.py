@@ -3,6 +3,7 @@
 Needs Linux, and 25 GB of disk.
 """
 
+import os
 import re
 import threading
 from collections.abc import Iterator
@@ -11,9 +12,6 @@ from pathlib import Path
 
 from benchmarks.common import in_chunks, timed, write_table
 from tests.support.processes import Gradfit, serve
-
-# The ensemble, cut down so that an epoch of ten million rows takes minutes.
-NETWORK = {"model": {"type": "mlp", "members": 2, "hidden": [32]}, "training": {"epochs": 1}}
 
 
 @contextmanager
@@ -36,6 +34,7 @@ def peak_memory(server: Gradfit) -> Iterator[list[float]]:
 
 def measure(folder: Path, server: Gradfit, rows: int) -> float:
     write_table(path := folder / "table.csv", rows, 50)
+    os.sync()  # or writing the file out would be counted against the upload
     with peak_memory(server) as peak:
         upload, dataset = timed(lambda: server.api.upload(in_chunks(path)))
         training, job = timed(lambda: server.api.train(dataset, "y"))
@@ -44,10 +43,6 @@ def measure(folder: Path, server: Gradfit, rows: int) -> float:
     print(
         f"  {size} upload {upload:.1f}, linear model {training:.1f}, {peak[0]:.2f} GB", flush=True
     )
-    with peak_memory(server) as peak:
-        seconds, job = timed(lambda: server.api.train(dataset, "y", **NETWORK))
-    error = job["metrics"]["validation"]["rmse"]
-    print(f"    small ensemble {seconds:.1f}, {peak[0]:.2f} GB, RMSE {error:.3f}", flush=True)
     server.api.delete(f"/datasets/{dataset['id']}")
     return upload + training
 

@@ -22,7 +22,8 @@ def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: 
     def fit_number(column: Column) -> NumberFeature:
         cells = table[column.name]
         values = days_since_1970(cells) if column.type == "datetime" else cells.to_numpy()
-        return _fit_number(column.name, values[rows], spec)
+        is_own_copy = len(rows) == len(values) and values.flags.writeable
+        return _fit_number(column.name, values if is_own_copy else values[rows], spec)
 
     def fit_levels(column: Column) -> list[LevelFeature]:
         values = take_rows(table.select([column.name]), rows)[0]

@@ -21,7 +21,7 @@ from service.ids import is_id, new_id
 from service.jobs.tables import ACTIVE, Job
 from service.pages import Page, paginate
 from service.reading import ReadOptions, ingest
-from service.storage import Storage, drop_from_memory, flush_to_disk
+from service.storage import Storage, flush_to_disk
 
 MAX_PREVIEW_CELLS = 2_000_000
 
@@ -35,7 +35,6 @@ def create_dataset(context: Context, upload: Path, name: str, options: ReadOptio
             ingest, upload, table, options, reading_limits(context.settings)
         )
         flushed.result()
-    drop_from_memory(upload)
     dataset = Dataset(
         id=new_id("ds"),
         name=name,

@@ -1,6 +1,6 @@
 """A 4.7 GB CSV against a tenth of it: seconds, and the most anonymous memory of any process.
 
-Needs Linux, and 25 GB of disk.
+Needs Linux, and 20 GB of disk.
 """
 
 import os

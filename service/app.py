@@ -7,7 +7,6 @@ from importlib.metadata import version
 import torch
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -15,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from service import health
 from service.context import open_context
+from service.dashboard import routes as dashboard
 from service.database import Database
 from service.datasets import routes as datasets
 from service.http import openapi
@@ -68,9 +68,9 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
         plots,
         workers,
         health,
+        dashboard,
     ):
         app.include_router(feature.router)
-    app.add_route("/", lambda _: RedirectResponse("docs"), include_in_schema=False)
     openapi.complete(app.openapi(), bodies=[PredictRequest, mlflow.Invocation, InferRequest])
 
     app.state.metrics = CollectorRegistry()

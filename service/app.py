@@ -21,6 +21,7 @@ from service.http import openapi
 from service.http.access import Access
 from service.http.gateway import Gateway
 from service.http.problems import problem_response
+from service.jobs import events
 from service.jobs import routes as jobs
 from service.plots import routes as plots
 from service.predictions import mlflow, open_inference
@@ -62,6 +63,7 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
         predictions,
         datasets,
         jobs,
+        events,
         registry,
         mlflow,
         open_inference,

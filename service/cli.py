@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from service.client import managing, predicting, training
+
 if TYPE_CHECKING:
     from service.settings import Settings
 
 app = typer.Typer(
-    help="Turn a table into a served model. Every setting is also a GRADFIT_* variable.",
+    help="Turn a table into a served model.",
+    epilog="The server's settings are GRADFIT_* variables. The other commands find it at "
+    "GRADFIT_URL, by default http://127.0.0.1:8000, and send it GRADFIT_API_KEY.",
     no_args_is_help=True,
     add_completion=False,
     # Its tracebacks can print local variables, which may hold secrets.
@@ -47,6 +51,14 @@ def worker(data_dir: DataDir = None) -> None:
         from service.worker import Worker
 
         Worker(settings).run(on_ready=lambda: print("The worker is ready.", flush=True))
+
+
+app.command()(training.train)
+app.command()(predicting.predict)
+app.command("list")(managing.list_items)
+app.command()(managing.show)
+app.command()(managing.cancel)
+app.command()(managing.delete)
 
 
 @contextmanager

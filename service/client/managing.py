@@ -1,0 +1,107 @@
+"""`gradfit list`, `show`, `cancel` and `delete`."""
+
+import re
+from typing import Annotated, Literal
+
+import typer
+
+from service.client import options, reports, watching
+from service.client.connection import Server, connect, path_of
+from service.client.failures import CommandError, Exit, misuse
+from service.client.terminal import Json, note, out, print_json, say
+
+_COLLECTIONS = {"ds": "datasets", "job": "jobs", "mdl": "models"}
+_ID = re.compile(r"([a-z]+)_[0-9a-f]{26}")
+
+
+def _collection_of(reference: str) -> str:
+    """Whatever is not an id is a model's name."""
+    found = _ID.fullmatch(reference)
+    return _COLLECTIONS.get(found[1], "models") if found else "models"
+
+
+def list_items(
+    kind: Annotated[Literal["models", "jobs", "datasets"], typer.Argument()] = "models",
+    name: Annotated[str | None, typer.Option(help="Only those with this name.")] = None,
+    status: Annotated[str | None, typer.Option(help="Only jobs in this state.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
+    as_json: options.AsJson = False,
+) -> None:
+    """List models, jobs or datasets, newest first."""
+    with connect(as_json) as server:
+        page = server.page(kind, limit, **dict(options.given({"name": name, "status": status})))
+        if as_json:
+            print_json(page)
+        elif page["items"]:
+            out.print(reports.list_of(kind, page["items"]))
+        else:
+            note(f"There are no {'such ' * bool(name or status)}{kind}.")
+        if page["next_cursor"]:
+            note(f"These are the newest {limit:,}. Raise --limit for more.")
+
+
+def show(
+    reference: Annotated[
+        str, typer.Argument(metavar="ID|NAME", help="Any id, or a model's or dataset's name.")
+    ],
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Follow a job to its end. Ctrl-C leaves it running.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show a model, a job or a dataset."""
+    with connect(as_json) as server:
+        collection, found = _find(server, reference)
+        if collection == "jobs" and wait:
+            watching.conclude(server, watching.watch_job(server, found["id"]), as_json)
+        elif as_json:
+            print_json(found)
+        elif collection == "jobs":
+            reports.report_job(found)
+            watching.name_the_model(server, found["model_id"])
+        elif collection == "models":
+            reports.report_model(found)
+        else:
+            reports.report_dataset(found)
+
+
+def _find(server: Server, reference: str) -> tuple[str, Json]:
+    collection = _collection_of(reference)
+    try:
+        return collection, server.get(path_of(collection, reference))
+    except CommandError as error:
+        if error.status != Exit.NOT_FOUND or _ID.fullmatch(reference):
+            raise
+        if named := server.page("datasets", 1, name=reference)["items"]:
+            return "datasets", server.get(path_of("datasets", named[0]["id"]))
+        raise
+
+
+def cancel(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: options.AsJson = False
+) -> None:
+    """Cancel jobs."""
+    with connect(as_json) as server:
+        cancelled = []
+        for each in ids:
+            if (collection := _collection_of(each)) != "jobs":
+                raise misuse(f"{each!r} is not a job's id. `gradfit list jobs` shows them.")
+            cancelled.append(server.request("POST", f"{path_of(collection, each)}/cancel"))
+            (note if as_json else say)(f"Cancelled {each}")
+        if as_json:
+            print_json({"items": cancelled})
+
+
+def delete(
+    references: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="Any id, or a model's name:version.")
+    ],
+    as_json: options.AsJson = False,
+) -> None:
+    """Delete models, ended jobs or datasets."""
+    with connect(as_json) as server:
+        for each in references:
+            server.request("DELETE", path_of(_collection_of(each), each))
+            (note if as_json else say)(f"Deleted {each}")
+        if as_json:
+            print_json({"deleted": references})

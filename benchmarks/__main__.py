@@ -1,22 +1,43 @@
 import argparse
-import importlib
 import os
+import pkgutil
 import platform
 import tempfile
 from pathlib import Path
 
-USUAL = ["trip", "predict", "history"]
-LONG = ["accuracy", "scale"]
+GROUPS = {
+    "peers": [
+        "fitting:least_squares",
+        "fitting:logistic",
+        "fitting:descent",
+        "fitting:mlp",
+    ],
+    "long": ["accuracy:accuracy", "scale:scale"],
+}
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("names", nargs="*", default=USUAL, help=f"any of {USUAL + LONG}")
-names = parser.parse_args().names
-if unknown := set(names) - {*USUAL, *LONG}:
-    parser.error(f"there is no benchmark {unknown}")
+
+def name_of(benchmark: str) -> str:
+    return benchmark.partition(":")[2].replace("_", "-")
+
+
+choices = GROUPS | {name_of(each): [each] for group in GROUPS.values() for each in group}
+parser = argparse.ArgumentParser(
+    prog="python -m benchmarks",
+    epilog=" ".join(f"{name}: {', '.join(map(name_of, group))}." for name, group in GROUPS.items()),
+)
+parser.add_argument("names", nargs="*", default=["peers"], help="benchmarks, or groups of them")
+parser.add_argument("--scale", type=float, default=1.0, help="shrinks large tables and long runs")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - choices.keys():
+    parser.error(f"there is no benchmark {', '.join(unknown)}")
 
 print(f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}")
-for name in names:
-    benchmark = importlib.import_module(f"benchmarks.{name}")
-    print(f"\n{benchmark.__doc__.splitlines()[0]}", flush=True)
+print("Each figure is a median, with its range. Memory is the peak resident in all processes.")
+verdicts = []
+for chosen in (each for name in arguments.names for each in choices[name]):
+    benchmark = pkgutil.resolve_name(f"benchmarks.{chosen}")
+    print(f"\n{name_of(chosen)}: {benchmark.__doc__}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        benchmark.run(Path(folder))
+        verdicts += benchmark(Path(folder), arguments.scale) or []
+if verdicts:
+    print("\nAgainst the fastest peer", *verdicts, sep="\n  ")

@@ -1,4 +1,4 @@
-"""Test error and seconds of the default mlp, over HTTP, against default CatBoost.
+"""Accuracy on public tables.
 
 The tables are those listed in `peer-scores.csv` of the folder GRADFIT_TEST_DATA, which has the
 columns file, target, metric (`rmse` or `log_loss`) and excluded. Every fifth row is a test row.
@@ -12,7 +12,7 @@ import pandas as pd
 from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn.metrics import log_loss, root_mean_squared_error
 
-from benchmarks.common import timed
+from benchmarks.comparing import timed
 from tests.support.api import Api
 from tests.support.processes import serve
 
@@ -37,7 +37,8 @@ def by_catboost(train: pd.DataFrame, test: pd.DataFrame, target: str, classify: 
     return seconds, model.predict_proba(x_test) if classify else model.predict(x_test)
 
 
-def run(folder: Path) -> None:
+def accuracy(folder: Path, _: float) -> None:
+    """Test error and seconds of the default mlp, over HTTP, against default CatBoost."""
     data, results = Path(os.environ["GRADFIT_TEST_DATA"]), []
     print(
         f"    {'table':18}{'gradfit':>10}{'CatBoost':>10}{'ratio':>8}{'seconds':>9}{'CatBoost':>10}"

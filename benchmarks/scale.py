@@ -1,16 +1,14 @@
-"""A 4.7 GB CSV against a tenth of it: seconds, and the most anonymous memory of any process.
-
-Needs Linux, and 20 GB of disk.
-"""
+"""A very large table. Needs Linux, and 20 GB of disk."""
 
 import os
-import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.common import in_chunks, timed, write_table
+from benchmarks.comparing import timed
+from benchmarks.data import in_chunks, scaled, write_table
+from benchmarks.memory import family, status_bytes
 from tests.support.processes import Gradfit, serve
 
 
@@ -20,12 +18,9 @@ def peak_memory(server: Gradfit) -> Iterator[list[float]]:
     peak, done = [0.0], threading.Event()
 
     def watch() -> None:
-        pids = [server.process.pid, *(process.pid for process in server.descendants())]
+        pids = family(server.process.pid)
         while not done.wait(0.05):
-            for pid in pids:
-                with suppress(OSError, TypeError):
-                    status = Path(f"/proc/{pid}/status").read_text()
-                    peak[0] = max(peak[0], int(re.search(r"RssAnon:\s+(\d+)", status)[1]) * 1024e-9)
+            peak[0] = max(peak[0], *(status_bytes(pid, "RssAnon") / 1e9 for pid in pids))
 
     threading.Thread(target=watch, daemon=True).start()
     yield peak
@@ -47,7 +42,8 @@ def measure(folder: Path, server: Gradfit, rows: int) -> float:
     return upload + training
 
 
-def run(folder: Path) -> None:
+def scale(folder: Path, share: float) -> None:
+    """A 4.7 GB CSV against a tenth of it: seconds, and the most anonymous memory of a process."""
     with serve(folder) as server:
-        tenth, whole = (measure(folder, server, rows) for rows in (1_000_000, 10_000_000))
+        tenth, whole = (measure(folder, server, scaled(rows, share)) for rows in (10**6, 10**7))
     print(f"  upload and linear model: {whole / tenth:.1f}× the time for 10× the rows")

@@ -18,7 +18,7 @@ from service.client.terminal import Json, note
 DEFAULT_URL = "http://127.0.0.1:8000"
 # Reading a large upload takes as long as it takes, but a stream is pinged every 15 seconds.
 TIMEOUT, STREAM_TIMEOUT = httpx.Timeout(None, connect=10), httpx.Timeout(60, connect=10)
-RECONNECT_SECONDS = 60
+RECONNECT_SECONDS, PAUSE_SECONDS = 60, 0.5
 PAGE = 1000
 
 
@@ -107,6 +107,7 @@ class Server:
                     yield fields["event"], json.loads(fields["data"])
                     if fields["event"] == "end":
                         return
+            time.sleep(PAUSE_SECONDS)
 
     def _stranger(self, response: httpx.Response) -> CommandError:
         return CommandError(
@@ -118,7 +119,7 @@ class Server:
 
 
 class Outage:
-    """Swallows the errors of a server that is away, and pauses, until it has been away too long."""
+    """Swallows the errors of a server that is away, until it has been away too long."""
 
     def __init__(self) -> None:
         self._deadline: float | None = None
@@ -135,7 +136,6 @@ class Outage:
         if self._deadline is None:
             self._deadline = time.monotonic() + RECONNECT_SECONDS
             note(f"The server is away. Trying again for {RECONNECT_SECONDS} seconds.")
-        time.sleep(0.5)
         return time.monotonic() < self._deadline
 
 

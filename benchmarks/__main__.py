@@ -7,10 +7,14 @@ from pathlib import Path
 
 GROUPS = {
     "peers": [
+        "trip:large_trip",
+        "trip:small_trip",
         "fitting:least_squares",
         "fitting:logistic",
         "fitting:descent",
         "fitting:mlp",
+        "serving:predict",
+        "history:history",
     ],
     "long": ["accuracy:accuracy", "scale:scale"],
 }

@@ -29,7 +29,7 @@ class Apart:
 
 @contextmanager
 def apart(
-    python: str | Path, function: str, *arguments: object, variables: Mapping[str, str]
+    python: str | Path, function: str, *arguments: object, variables: Mapping[str, str] = {}
 ) -> Iterator[Apart]:
     """`function` is `module:name`, and gets its arguments as text."""
     with subprocess.Popen(

@@ -125,7 +125,7 @@ def _compare(
 
         def theirs(peer: Peer) -> Contender:
             function = f"{libraries.__name__}:{peer.function.__name__}"
-            process = apart(python_of("libraries"), function, folder, variables={})
+            process = apart(python_of("libraries"), function, folder)
             running = stack.enter_context(process)
 
             def run() -> tuple[float, object]:

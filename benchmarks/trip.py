@@ -1,56 +1,64 @@
-"""From a CSV file to a first prediction, in seconds."""
+"""From a CSV file to a first prediction: upload, fit least squares, and predict one row.
 
-import math
-import statistics
-from functools import partial
+gradfit has its default settings, so it also profiles the table, stores everything durably, and
+validates the model. The others do none of that.
+"""
+
+import json
+import os
+import sys
 from pathlib import Path
 
-import pandas as pd
-from sklearn.linear_model import LinearRegression
-
-from benchmarks.common import baseline_server, in_chunks, spread, timed, write_table
-from tests.support.api import Api
+from benchmarks.apart import apart
+from benchmarks.comparing import Contender, Verdict, compare, timed
+from benchmarks.data import in_chunks, scaled, write_table
+from benchmarks.peers import h2o, servers
 from tests.support.processes import serve
 
-# Rows, features, and repeats after one to warm up.
-SIZES = [(1500, 10, 20), (1_000_000, 50, 3)]
+
+def large_trip(folder: Path, scale: float) -> list[Verdict]:
+    """From a large CSV, over HTTP, to a first prediction."""
+    return _trip(folder, scaled(1_000_000, scale), 50, 4, 1, warm_ups=1, repeats=3)
 
 
-def through_gradfit(api: Api, path: Path, row: dict[str, float]) -> float:
-    job = api.train(api.upload(in_chunks(path)), "y")
-    return api.predict(job, [row])["predictions"][0]
+def small_trip(folder: Path, scale: float) -> list[Verdict]:
+    """From a small CSV, over HTTP, to a first prediction, once H2O's JVM is warm."""
+    return _trip(folder, 1500, 10, 2, None, warm_ups=max(2, round(40 * scale)), repeats=15)
 
 
-def through_fastapi(api: Api, path: Path, row: dict[str, float]) -> float:
-    api.post("/train", content=in_chunks(path)).raise_for_status()
-    return api.post("/predict", json={"rows": [row]}).json()["predictions"][0]
+def _trip(
+    folder: Path,
+    rows: int,
+    features: int,
+    h2o_target: float,
+    pandas_target: float | None,
+    **turns: int,
+) -> list[Verdict]:
+    row = write_table(path := folder / "table.csv", rows, features)
+    os.sync()  # or writing the file out would be counted against an upload
+    by_hand = "benchmarks.peers.by_hand:trip"
+    with (
+        serve(folder) as server,
+        servers.h2o(folder) as peer,
+        apart(sys.executable, by_hand, path, json.dumps(row)) as pandas,
+    ):
+        api = server.api
 
+        def through_gradfit() -> tuple[float, list[float]]:
+            uploading, dataset = timed(lambda: api.upload(in_chunks(path)))
+            rest, answer = timed(lambda: api.predict(api.train(dataset, "y"), [row]))
+            api.delete(f"/datasets/{dataset['id']}").raise_for_status()
+            return uploading + rest, answer["predictions"]
 
-def in_process(path: Path, row: dict[str, float]) -> float:
-    table = pd.read_csv(path)
-    model = LinearRegression().fit(table.drop(columns="y"), table["y"])
-    return model.predict(pd.DataFrame([row]))[0]
+        def through_h2o() -> tuple[float, list[float]]:
+            result = timed(lambda: h2o.trip(peer.api, in_chunks(path), row))
+            h2o.forget(peer.api)
+            return result
 
-
-def run(folder: Path) -> None:
-    with serve(folder) as server, baseline_server() as baseline:
-        ways = {
-            "gradfit": partial(through_gradfit, server.api),
-            "pandas + scikit-learn, in process": in_process,
-            "the same behind FastAPI": partial(through_fastapi, baseline),
-        }
-        for rows, features, repeats in SIZES:
-            row = write_table(path := folder / "table.csv", rows, features)
-            times: dict[str, list[float]] = {name: [] for name in ways}
-            for _ in range(1 + repeats):
-                results = {name: timed(partial(way, path, row)) for name, way in ways.items()}
-                for name, (seconds, answer) in results.items():
-                    assert math.isclose(answer, results["gradfit"][1], abs_tol=1e-6), results
-                    times[name].append(seconds)
-                server.api.delete(f"/datasets/{server.api.read('/datasets')['items'][0]['id']}")
-            print(f"  {rows:,} × {features}, {path.stat().st_size / 1e6:.3g} MB")
-            ours = statistics.median(times["gradfit"][1:])
-            for name, (_, *warm) in times.items():
-                print(
-                    f"    {name:36}{spread(warm):32}{statistics.median(warm) / ours:.2f}× gradfit's"
-                )
+        others = [
+            Contender("H2O-3", through_h2o, peer.pid, h2o_target),
+            Contender("pandas + scikit-learn, in process", pandas.run, pandas.pid, pandas_target),
+        ]
+        work = f"CSV to prediction, {rows:,} × {features}, {path.stat().st_size / 1e6:.3g} MB"
+        ours = Contender("gradfit", through_gradfit, server.process.pid)
+        return compare(work, ours, others, tolerance=1e-4, **turns)

@@ -11,7 +11,9 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "gradfit-
 PACKAGES = {
     "libraries": "scikit-learn==1.9.1 glum==3.4.1 skorch==1.4.0 torch==2.13.0 pandas==3.1.2",
     "h2o": "--no-deps h2o==3.46.0.12",
-    "mlserver": "mlserver==1.7.1 mlserver-sklearn==1.7.1",
+    # httptools is uvicorn's faster parser. Left to itself, pip finds no pair of the last two.
+    "mlserver": "mlserver==1.7.1 mlserver-sklearn==1.7.1 httptools "
+    "opentelemetry-instrumentation-fastapi==0.55b1 opentelemetry-instrumentation-grpc==0.55b1",
     "mlflow": "mlflow==3.19.0",
 }
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}

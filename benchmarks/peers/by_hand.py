@@ -1,6 +1,8 @@
-"""What a user would write instead: scikit-learn and pandas behind FastAPI."""
+"""What a user would write instead: pandas and scikit-learn, in process or behind FastAPI."""
 
 import io
+import json
+from collections.abc import Callable
 
 import pandas as pd
 from fastapi import FastAPI, Request
@@ -22,10 +24,22 @@ async def constant() -> dict[str, list[float]]:
 
 @app.post("/train")
 async def train(request: Request) -> None:
-    table = pd.read_csv(io.BytesIO(await request.body()))
-    model.fit(table.drop(columns="y"), table["y"])
+    _fit(io.BytesIO(await request.body()))
 
 
 @app.post("/predict")
 def predict(request: Rows) -> dict[str, list[float]]:
     return {"predictions": model.predict(pd.DataFrame(request.rows)).tolist()}
+
+
+def trip(path: str, row: str) -> Callable[[], object]:
+    def work() -> list[float]:
+        _fit(path)
+        return predict(Rows(rows=[json.loads(row)]))["predictions"]
+
+    return work
+
+
+def _fit(csv: str | io.BytesIO) -> None:
+    table = pd.read_csv(csv)
+    model.fit(table.drop(columns="y"), table["y"])

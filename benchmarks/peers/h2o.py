@@ -1,0 +1,41 @@
+"""H2O-3 by its REST API, since its Python client would add sleeps between polls."""
+
+import json
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from tests.support.api import Api, body
+
+POLL_SECONDS = 0.002
+PARSE_SETTINGS = ("parse_type", "separator", "number_columns", "check_header", "chunk_size")
+
+
+def trip(api: Api, csv: Iterable[bytes], row: dict[str, float]) -> list[float]:
+    _import(api, "table", csv)
+    settings = {"training_frame": "table", "response_column": "y", "lambda": 0}
+    job = _post(api, "/3/ModelBuilders/glm", model_id="linear", family="gaussian", **settings)
+    while (status := api.read(job["job"]["key"]["URL"])["jobs"][0]["status"]) != "DONE":
+        assert status in ("CREATED", "RUNNING"), status
+        time.sleep(POLL_SECONDS)
+    _import(api, "row", [f"{','.join(row)}\n{','.join(map(str, row.values()))}\n".encode()])
+    _post(api, "/3/Predictions/models/linear/frames/row", predictions_frame="answer")
+    return api.read("/3/Frames/answer/light")["frames"][0]["columns"][0]["data"]
+
+
+def forget(api: Api) -> None:
+    body(api.delete("/3/DKV"))
+
+
+def _import(api: Api, name: str, csv: Iterable[bytes]) -> None:
+    body(api.post("/3/PostFile.bin", params={"destination_frame": f"{name}.csv"}, content=csv))
+    source = json.dumps([f"{name}.csv"])
+    setup = _post(api, "/3/ParseSetup", source_frames=source, check_header=1)
+    settings = {key: setup[key] for key in PARSE_SETTINGS}
+    settings |= {key: json.dumps(setup[key]) for key in ("column_names", "column_types")}
+    settings |= {"blocking": True, "delete_on_done": True}
+    _post(api, "/3/Parse", source_frames=source, destination_frame=name, **settings)
+
+
+def _post(api: Api, path: str, **form: Any) -> Any:
+    return body(api.post(path, data=form))

@@ -71,6 +71,8 @@ class Server:
             absent = CommandError(Exit.UNAVAILABLE, "no_server", detail)
             absent.hints.append("Start one with `gradfit serve`, or set GRADFIT_URL to another.")
             raise absent from None
+        except UnicodeEncodeError as error:
+            raise misuse(f"An argument is not valid {error.encoding} text.") from None
         except httpx.RequestError as error:
             detail = f"The connection to {self.address} broke: {str(error) or 'it timed out'}"
             raise CommandError(Exit.UNAVAILABLE, "connection_lost", detail) from None
@@ -85,6 +87,11 @@ class Server:
 
     def get(self, path: str, **query: Any) -> Json:
         return self.request("GET", path, params=query)
+
+    def post(self, path: str, body: Json) -> Json:
+        # httpx would raise at a NaN, where the server says what is wrong.
+        headers = {"Content-Type": "application/json"}
+        return self.request("POST", path, content=json.dumps(body), headers=headers)
 
     def page(self, collection: str, limit: int, **filters: str) -> Json:
         """The newest `limit` items, from as many of the server's pages as it takes."""

@@ -1,5 +1,6 @@
 """How a command ends when it does not succeed."""
 
+import io
 import json
 import os
 import signal
@@ -47,6 +48,9 @@ def refusal(problem: Json) -> CommandError:
     error.problem = problem
     if status == 401:
         error.hints.append("This command sends the key in GRADFIT_API_KEY.")
+    if error.code.endswith("_not_found"):
+        kind = error.code.removesuffix("_not_found")
+        error.problem["detail"] = problem["detail"].replace(f"GET /{kind}", f"gradfit list {kind}")
     return error
 
 
@@ -58,6 +62,8 @@ def misuse(detail: str) -> CommandError:
 def reporting(as_json: bool) -> Iterator[None]:
     """Turn whatever stops a command into a message and an exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up too
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
     try:
         yield
         sys.stdout.flush()

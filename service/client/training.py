@@ -97,7 +97,7 @@ def train(
         }
         body = options.nest([*options.given(flags), *options.settings("--set", settings)])
         with dataset_from(server, file, dataset, read) as (dataset_id, told):
-            job = server.request("POST", "/jobs", json={"dataset_id": dataset_id, **body})
+            job = server.post("/jobs", {"dataset_id": dataset_id, **body})
         if detach:
             return announce(job, as_json)
         with cancelled_on_interrupt(server, "jobs", job["id"]):

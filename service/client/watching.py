@@ -62,6 +62,8 @@ def _progress(progress: Json, history: Sequence[Json]) -> str:
         return "Preparing the rows"
     last = history[-1]
     line = f"Epoch {progress['epoch']:,} of {progress['epochs']:,}"
+    if progress["epoch"] < last["epoch"]:
+        return f"{line}, catching up after an interruption"
     line += f", loss {spell(last['train_loss'])}"
     held_out = last["validation_loss"]
     return line if held_out is None else f"{line}, validation {spell(held_out)}"

@@ -16,6 +16,6 @@ with nullcontext(given) if given else Database(Settings()).engine.begin() as con
         target_metadata=metadata,
         # On SQLite, DBOS keeps its own tables beside ours.
         include_name=lambda name, kind, _: kind != "table" or name in metadata.tables,
-        render_as_batch=True,
+        # No batch mode: on SQLite it drops and remakes a table, and deletions would cascade.
     )
     context.run_migrations()

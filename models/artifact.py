@@ -93,6 +93,8 @@ def _check_manifest(manifest: Manifest) -> None:
     used = {names[owner] for owner in encoder.owners}
     if [f.column for f in encoder.numbers] != numeric or not 0 < len(used) == len(names):
         raise ValueError("the features do not match the inputs")
+    if spec.model.type == "auto":
+        raise ValueError("the model's type is not settled")
     task = "regression" if classes is None else "classification"
     if spec.task != task or (spec.model.loss == "log") != (classes is not None):
         raise ValueError("the task, the loss and the classes do not agree")

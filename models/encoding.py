@@ -9,6 +9,8 @@ from models.devices import make_resident, precision
 from models.memory import Matrix, map_in_threads, rows_per_block, spans
 from models.predictor import Manifest
 from models.rows import Rows
+from models.spec import JobSpec
+from models.splits import ByGroup
 from models.target import Labelled
 
 
@@ -48,5 +50,14 @@ def encode_rows(
         weight=None if weights is None else column(weights),
         levels=encoder.levels,
         device=device,
+        fold=_members_folds(labelled, manifest.spec),
     )
     return make_resident(rows)
+
+
+def _members_folds(labelled: Labelled, spec: JobSpec) -> torch.Tensor | None:
+    """An ensemble's folds keep groups together, if each member can have one."""
+    members = spec.model.members or 1
+    if labelled.groups is None or not 1 < members <= np.count_nonzero(np.bincount(labelled.groups)):
+        return None
+    return torch.from_numpy(ByGroup(labelled.groups, spec.seed).folds(members))[:, None]

@@ -58,3 +58,7 @@ def quote_names(names: Sequence[object], limit: int = 8) -> str:
     """List users' names or values in a message of bounded length."""
     shown = ", ".join(repr(name)[:80] for name in islice(names, limit))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def conflict(detail: str) -> InvalidInputError:
+    return InvalidInputError("conflicting_settings", detail)

@@ -74,15 +74,19 @@ class Fitter:
     rows: Rows
     validation: Rows | None
     monitor: Monitor
+    start: Network | None = None
+    """A trained network to continue from, which is left as it is."""
 
     def __post_init__(self) -> None:
         self.spec, self.loss = self.manifest.spec, self.manifest.loss
         self.problem = _linear_problem(self.manifest, self.rows)
         self.loss_unit = self.manifest.target.scale**self.loss.degree
-        self.network = self._untrained_network()
+        self.network = self._starting_network()
         self.folds = None
         if isinstance(self.network, Ensemble):
-            self.folds = Folds(self.network, self.loss, self.rows, self.spec.seed)
+            self.folds = Folds(
+                self.network, self.loss, self.rows, self.spec.seed, self.start is None
+            )
         stopping = self.spec.training.early_stopping
         self.best = (
             BestEpoch(self.network, stopping, self.loss_unit)
@@ -99,7 +103,8 @@ class Fitter:
             equations = (
                 describe(to_host(network.theta), encoder) if isinstance(network, Linear) else []
             )
-        fold_outputs = self._fold_outputs(self.folds) if self.folds and self.spec.refits else None
+        by_members = self.folds if self.spec.validates_by_members else None
+        fold_outputs = self._fold_outputs(by_members) if by_members else None
         # L1 has its own neutral level, the 0 that it holds most weights at.
         if self.spec.model.fit_intercept and not self.spec.model.l1:
             network.centre_levels(encoder.width, encoder.level_ranges)
@@ -115,9 +120,11 @@ class Fitter:
         self.best.by_member.restore()
         return outputs
 
-    def _untrained_network(self) -> Network:
+    def _starting_network(self) -> Network:
         @cache
         def pieces() -> Pieces:
+            if isinstance(self.start, Ensemble):
+                return copy.deepcopy(self.start.pieces)
             with torch.device("cpu"):
                 sample = self.rows.sample(sample_size(self.rows.numbers.shape[1]))
                 return fit_pieces(sample.numbers.cpu(), len(self.rows))
@@ -137,7 +144,9 @@ class Fitter:
             )
         torch.manual_seed(self.spec.seed)
         network = build().to(self.rows.numbers.dtype)
-        if isinstance(network, Linear) and isinstance(self.spec.model.init, float):
+        if self.start:
+            network.load_state_dict(self.start.state_dict())
+        elif isinstance(network, Linear) and isinstance(self.spec.model.init, float):
             theta = torch.full_like(network.theta, self.spec.model.init)
             theta[-1] = 0
             network.load(theta)
@@ -157,7 +166,7 @@ class Fitter:
         )
 
     def _solve(self, network: Linear) -> tuple[list[Equation], list[Notice]]:
-        optimizer = Preconditioned(network, self.problem)
+        optimizer = Preconditioned(network, self.problem, self.start is None)
         try:
             self._run(optimizer)
         except DivergenceError as error:

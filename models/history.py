@@ -17,3 +17,11 @@ class Record(NamedTuple):
     validation_loss: float | None = None
     epoch: int = 0
     step: int | None = None
+
+
+class Stage(NamedTuple):
+    fit: int
+    """Counted from 1."""
+    fits: int
+    epochs: int
+    """The most that the fit whose epochs are recorded will run."""

@@ -10,9 +10,10 @@ from models.errors import InvalidInputError, quote_names
 from models.linear import design
 from models.memory import rows_per_block
 from models.networks import Linear
+from models.partition import partition_table
 from models.predictor import Predictor
 from models.rows import Rows
-from models.target import split_table, training_weights
+from models.target import training_weights
 
 CONTOUR_POINTS = 41
 CONTOUR_ROWS = 20_000
@@ -29,8 +30,8 @@ class Landscape:
         self.names = (
             manifest.encoder.feature_names() + [INTERCEPT] * manifest.spec.model.fit_intercept
         )
-        split = split_table(table, manifest.target.column, manifest.spec)
-        part = split.everything if manifest.spec.refits else split.training
+        spec, target = manifest.spec, manifest.target
+        part = partition_table(table, target.column, spec, known=target).served(spec)
         weights = training_weights(part, manifest.target, manifest.spec, like=part)
         self._rows = encode_rows(table, part, weights, manifest, torch.device("cpu"))
 

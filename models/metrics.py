@@ -1,5 +1,7 @@
 """Metrics, defined as scikit-learn defines them. An undefined one is None."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from pydantic import BaseModel, Field
 
@@ -49,6 +51,37 @@ class SplitScores(BaseModel):
 
 class Metrics(SplitScores):
     baseline: SplitScores = Field(description="The same for the best constant prediction")
+    folds: list[dict[str, float | None]] | None = Field(
+        default=None, description="Each fold's figures, whose means are under `validation`"
+    )
+    spread: dict[str, float | None] | None = Field(
+        default=None, description="The standard deviation of each figure over the folds"
+    )
+
+
+class Candidate(BaseModel):
+    """One of the models that `auto` compared."""
+
+    type: str
+    validation: dict[str, float | None]
+    seconds: float = Field(description="The time that validating it took")
+    served: bool
+
+
+def figures(scores: Scores) -> dict[str, float | None]:
+    """The scores that are single numbers."""
+    return scores.model_dump(exclude={"per_class", "confusion_matrix"})
+
+
+def over_folds(
+    folds: Sequence[Scores], summarise: Callable[[list[float]], np.floating]
+) -> dict[str, float | None]:
+    """Each figure, from the folds in which it is defined."""
+    defined = {
+        name: [value for fold in folds if (value := getattr(fold, name)) is not None]
+        for name in figures(folds[0])
+    }
+    return {name: _finite(float(summarise(own))) if own else None for name, own in defined.items()}
 
 
 def score_regression(truth: Labelled, predicted: Floats, losses: Floats) -> RegressionScores:

@@ -27,4 +27,4 @@ def choose_device(spec: JobSpec, rows: int, gpus: Collection[Device]) -> Device:
     if "cuda" in gpus:
         return "cuda"
     # MPS lacks float64, which a linear model needs to reach its optimum to the last digits.
-    return "mps" if "mps" in gpus and not linear else "cpu"
+    return "mps" if "mps" in gpus and spec.model.type == "mlp" else "cpu"

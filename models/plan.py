@@ -1,11 +1,12 @@
 """Checking a job against its dataset's columns, and filling in every default."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from models.columns import ColumnProfile
-from models.errors import MAX_REPORTED, InvalidInputError, Notice
+from models.errors import MAX_REPORTED, Notice, conflict
+from models.holding import for_comparing, plan_validation, training_rows, unreserved_rows
 from models.recipes import MEMBERS, Recipe, ensemble_recipe, plain_recipe
 from models.selection import check_sample_weight, choose_features, choose_task, find_column
 from models.spec import (
@@ -15,12 +16,9 @@ from models.spec import (
     Section,
     Task,
     TrainingSpec,
-    ValidationSpec,
 )
-from models.splits import held_out_count
 from models.target import as_labels, weights_by_class
 
-FEWEST_ROWS_TO_VALIDATE = 50
 FEWEST_ROWS_TO_POOL = 100
 SOLVER_EPOCHS = 500
 RATE_SETTINGS = (
@@ -31,6 +29,7 @@ RATE_SETTINGS = (
     "reduction",
     "normalize_gradient",
     "clip_gradient",
+    "time_budget",
 )
 
 SectionType = TypeVar("SectionType", bound=Section)
@@ -53,22 +52,45 @@ def plan_job(spec: JobSpec, profiles: Sequence[ColumnProfile], table_rows: int) 
         message = f"{target.missing:,} of {table_rows:,} rows have no target and were left out."
         warnings.append(Notice(code="rows_without_target", message=message))
 
-    planner = _Planner(spec, task, rows, [columns[name] for name in features])
-    planned = planner.resolve()
+    rows = unreserved_rows(spec.validation, rows)
+    planned = spec.model_copy(update={"task": task, "features": features})
+    if spec.model.type == "auto":
+        validation = for_comparing(spec.validation, columns, rows)
+        planned = planned.model_copy(update={"validation": validation})
+        plan_candidates(planned, profiles, table_rows)  # so that a conflict is found now
+    else:
+        planner = _Planner(planned, task, rows, columns)
+        planned = planner.resolve()
+        warnings = planner.warnings + warnings
     for name in (spec.target, *features):
         warnings += columns[name].warnings
-    return Plan(planned, (planner.warnings + warnings)[:MAX_REPORTED])
+    return Plan(planned, warnings[:MAX_REPORTED])
+
+
+def plan_candidates(
+    spec: JobSpec, profiles: Sequence[ColumnProfile], table_rows: int
+) -> list[JobSpec]:
+    """The jobs that a planned one stands for: itself, or for `auto` a linear one and a network."""
+    if spec.model.type != "auto":
+        return [spec]
+    if spec.training.optimizer != "auto":
+        raise conflict('model.type "auto" picks its own optimizers. Leave training.optimizer out.')
+    linear = spec.model.model_copy(update={"type": "linear"})
+    if spec.task == "regression":
+        linear = _fill(linear, l2="auto")
+    network = spec.model.model_copy(update={"type": "mlp", "l1": 0.0, "l2": None})
+    changes: list[dict[str, Section]] = [
+        {"model": linear, "training": TrainingSpec(device=spec.training.device)},
+        {"model": network},
+    ]
+    return [plan_job(spec.model_copy(update=c), profiles, table_rows).spec for c in changes]
 
 
 def _check_class_weight(spec: JobSpec, target: ColumnProfile, task: Task) -> None:
     if spec.class_weight is not None and task == "regression":
-        raise _conflict("class_weight is for classification. Use sample_weight to weight rows.")
+        raise conflict("class_weight is for classification. Use sample_weight to weight rows.")
     if isinstance(spec.class_weight, dict) and len(target.top) == target.distinct:
         weights_by_class(spec.class_weight, as_labels([top.value for top in target.top], target))
-
-
-def _conflict(detail: str) -> InvalidInputError:
-    return InvalidInputError("conflicting_settings", detail)
 
 
 def _fill(section: SectionType, **defaults: Any) -> SectionType:
@@ -94,8 +116,11 @@ def _by_recipe(training: TrainingSpec, rows: int, recipe: Recipe, validates: boo
 
 
 class _Planner:
-    def __init__(self, spec: JobSpec, task: Task, rows: int, inputs: list[ColumnProfile]) -> None:
-        self.spec, self.task, self.rows, self.inputs = spec, task, rows, inputs
+    def __init__(
+        self, spec: JobSpec, task: Task, rows: int, columns: Mapping[str, ColumnProfile]
+    ) -> None:
+        self.spec, self.task, self.rows, self.columns = spec, task, rows, columns
+        self.inputs = [columns[name] for name in spec.features or ()]
         self.warnings: list[Notice] = []
         self.linear = spec.model.type == "linear"
         self.automatic = spec.training.optimizer == "auto"
@@ -104,25 +129,24 @@ class _Planner:
         self.members = 1 if self.linear else spec.model.members or usual
 
     def resolve(self) -> JobSpec:
-        validation = self._validation()
-        training_rows = self.rows - held_out_count(self.rows, validation.fraction)
-        if training_rows < 1:
-            raise _conflict(
-                f"validation.fraction {validation.fraction} leaves none of the {self.rows} rows "
-                "to train on. Lower it."
-            )
-        served_rows = self.rows if validation.refit else training_rows
+        validation = plan_validation(
+            self.spec.validation,
+            self.columns,
+            self.rows,
+            members=self.members,
+            refits_cheaply=self.linear and self.automatic,
+        )
+        fewest_rows = training_rows(validation, self.rows)
+        served_rows = self.rows if validation.refit else fewest_rows
         # Each member needs a row to hold out.
-        self.members = min(self.members, training_rows)
+        self.members = min(self.members, fewest_rows)
         recipe = (ensemble_recipe if self.members > 1 else plain_recipe)(served_rows)
         least = 2 if self.rows >= FEWEST_ROWS_TO_POOL else 1
         return self.spec.model_copy(
             update={
-                "task": self.task,
-                "features": [column.name for column in self.inputs],
                 "model": self._model(served_rows, recipe),
                 "preprocessing": _fill(self.spec.preprocessing, min_level_rows=least),
-                "training": self._training(served_rows, recipe, validation.fraction > 0),
+                "training": self._training(served_rows, recipe, validation.holds_out),
                 "validation": validation,
             }
         )
@@ -135,23 +159,12 @@ class _Planner:
             self.warnings.append(Notice(code="unused_setting", message=message))
         return section.model_copy(update=defaults)
 
-    def _validation(self) -> ValidationSpec:
-        can_refit = self.members > 1 or (self.linear and self.automatic)
-        validation = self.spec.validation
-        if validation is None:
-            enough = self.rows >= FEWEST_ROWS_TO_VALIDATE
-            return ValidationSpec(refit=can_refit) if enough else ValidationSpec(fraction=0)
-        if can_refit and validation.fraction > 0:
-            return validation
-        reason = 'it needs held-out rows, and the ensemble or a linear model under "auto"'
-        return self._drop(validation, ["refit"], reason)
-
     def _model(self, served_rows: int, recipe: Recipe) -> ModelSpec:
         model = _fill(self.spec.model, loss="log" if self.task == "classification" else "squared")
         if (model.loss == "log") != (self.task == "classification"):
-            raise _conflict(f"The {model.loss} loss is not for {self.task}. Leave model.loss out.")
+            raise conflict(f"The {model.loss} loss is not for {self.task}. Leave model.loss out.")
         if model.l1 and self.spec.training.optimizer == "lbfgs":
-            raise _conflict('lbfgs needs a smooth objective, and l1 is not. Use optimizer "auto".')
+            raise conflict('lbfgs needs a smooth objective, and l1 is not. Use optimizer "auto".')
         if model.loss == "quantile":
             model = _fill(model, quantile=0.5)
         else:
@@ -176,9 +189,9 @@ class _Planner:
 
     def _network(self, model: ModelSpec, recipe: Recipe) -> ModelSpec:
         if self.members > 1 and self.spec.training.optimizer == "lbfgs":
-            raise _conflict("lbfgs cannot train an ensemble. Leave model.members out.")
+            raise conflict("lbfgs cannot train an ensemble. Leave model.members out.")
         if model.l2 == "auto":
-            raise _conflict('l2 "auto" is for linear models. Give an mlp a number.')
+            raise conflict('l2 "auto" is for linear models. Give an mlp a number.')
         if model.init == "random":
             model = model.model_copy(update={"init": None})
         model = self._drop(model, ["init", "fit_intercept"], "an mlp starts random and has biases")
@@ -225,6 +238,6 @@ class _Planner:
         if stopping is None:
             stopping = wanted and validates and self.spec.training.epochs is None
         if stopping and not validates:
-            raise _conflict("Early stopping needs held-out rows. Set validation.fraction above 0.")
+            raise conflict("Early stopping needs held-out rows. Set validation.fraction above 0.")
         resolved = EarlyStopping() if stopping is True else stopping
         return training.model_copy(update={"early_stopping": resolved})

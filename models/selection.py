@@ -91,7 +91,9 @@ def choose_features(spec: JobSpec, columns: Columns) -> tuple[list[str], list[No
     """Return the features, and a notice for each kind of column that was left out."""
     excluded = {find_column(columns, name, "exclude").name for name in spec.exclude}
     if spec.features is None:
-        excluded |= {spec.target, spec.sample_weight or spec.target}
+        # Held-out groups are all unseen, so their names say nothing.
+        roles = (spec.target, spec.sample_weight, spec.validation.group)
+        excluded |= {name for name in roles if name is not None}
     elif spec.target in spec.features:
         raise InvalidInputError(
             "target_in_features", f"The target {spec.target!r} cannot be a feature too."

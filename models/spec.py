@@ -1,11 +1,12 @@
 """What a user may ask of a training run. `models.plan` fills in what is left out."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 MAX_EPOCHS = 1_000_000
 MAX_MEMBERS = 64
+MAX_FOLDS = 50
 MAX_LAYERS = 16
 MAX_LAYER_WIDTH = 4096
 
@@ -18,6 +19,7 @@ Device = Literal["cpu", "cuda", "mps"]
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+_NullAsDefault = BeforeValidator(lambda section: {} if section is None else section)
 
 
 class Section(BaseModel):
@@ -25,8 +27,10 @@ class Section(BaseModel):
 
 
 class ModelSpec(Section):
-    type: Literal["linear", "mlp"] = Field(
-        default="linear", description="`linear` is logistic or softmax regression when classifying"
+    type: Literal["linear", "mlp", "auto"] = Field(
+        default="linear",
+        description="`linear` is logistic or softmax regression when classifying. `auto` tries "
+        "both kinds and serves the better",
     )
     loss: LossName | None = Field(
         default=None,
@@ -110,6 +114,9 @@ class TrainingSpec(Section):
     early_stopping: EarlyStopping | bool | None = Field(
         default=None, description="Stop when the validation loss stalls, and restore the best epoch"
     )
+    time_budget: Annotated[float, Field(gt=0, le=1e9)] | None = Field(
+        default=None, description="Seconds into which runs with a learning rate are shortened"
+    )
     device: Literal["auto"] | Device = "auto"
 
     def batch_rows(self, rows: int) -> int:
@@ -121,12 +128,44 @@ class TrainingSpec(Section):
 
 
 class ValidationSpec(Section):
-    fraction: float = Field(
-        default=0.2, ge=0, lt=1, description="The share of rows that is held out"
+    """Give at most one of `fraction`, `folds` and `dataset_id`."""
+
+    fraction: Annotated[float, Field(ge=0, lt=1)] | None = Field(
+        default=None, description="The share of rows that is held out"
     )
-    refit: bool = Field(
-        default=False, description="Let the served weights learn from the held-out rows too"
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = Field(
+        default=None, description="Cross-validate in this many folds"
     )
+    dataset_id: str | None = Field(default=None, description="Validate on this dataset's rows")
+    group: str | None = Field(
+        default=None, description="Rows with the same value in this column stay together"
+    )
+    time: str | None = Field(
+        default=None, description="Held-out rows come later in this column than training rows"
+    )
+    refit: bool | None = Field(
+        default=None, description="Let the served weights learn from the held-out rows too"
+    )
+    reserve: float = Field(
+        default=0.0, ge=0, lt=1, description="The share of rows that the job does not touch at all"
+    )
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if [self.fraction, self.folds, self.dataset_id].count(None) < 2:
+            raise ValueError("give only one of fraction, folds and dataset_id")
+        if self.group is not None and self.time is not None:
+            raise ValueError("give group or time, not both")
+        return self
+
+    @property
+    def is_open(self) -> bool:
+        """It does not say which rows to hold out."""
+        return (self.fraction, self.folds, self.dataset_id) == (None, None, None)
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.fraction or self.folds or self.dataset_id)
 
 
 class JobSpec(Section):
@@ -145,9 +184,25 @@ class JobSpec(Section):
     model: ModelSpec = ModelSpec()
     preprocessing: PreprocessingSpec = PreprocessingSpec()
     training: TrainingSpec = TrainingSpec()
-    validation: ValidationSpec | None = None
+    validation: Annotated[ValidationSpec, _NullAsDefault] = ValidationSpec()
+    warm_start: str | None = Field(
+        default=None, description="A model whose weights and settings the job continues from"
+    )
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     @property
     def refits(self) -> bool:
-        return self.validation is not None and self.validation.refit
+        return bool(self.validation.refit)
+
+    @property
+    def validates_by_members(self) -> bool:
+        """Each member of an ensemble scores the fold that it held out, so one fit does all."""
+        return self.model.is_ensemble and self.validation.is_open
+
+    @property
+    def columns_read(self) -> set[str]:
+        roles = (self.target, self.sample_weight, self.validation.group, self.validation.time)
+        return {name for name in (*roles, *(self.features or ())) if name is not None}
+
+    def with_training(self, **settings: object) -> Self:
+        return self.model_copy(update={"training": self.training.model_copy(update=settings)})

@@ -11,7 +11,7 @@ from models.cells import Floats
 from models.columns import Column
 from models.errors import InvalidInputError, quote_names
 from models.spec import JobSpec
-from models.splits import Indexes, hold_out
+from models.splits import Indexes, Mask
 
 Label = bool | int | float | str
 
@@ -31,37 +31,13 @@ class Labelled(NamedTuple):
     values: Floats
     """The target, or the index of its class."""
     weights: Floats | None
+    groups: Indexes | None = None
 
-    def where(self, mask: np.typing.NDArray[np.bool_]) -> "Labelled":
-        weights = None if self.weights is None else self.weights[mask]
-        return Labelled(self.rows[mask], self.values[mask], weights)
-
-
-class Split(NamedTuple):
-    target: Target
-    everything: Labelled
-    training: Labelled
-    validation: Labelled | None
-
-
-def split_table(table: pa.Table, column: Column, spec: JobSpec) -> Split:
-    target, labelled = read_target(table, column, spec)
-    classes = labelled.values.astype(np.int64) if target.classes else None
-    fraction = spec.validation.fraction if spec.validation else 0
-    held = hold_out(len(labelled.rows), fraction, spec.seed, classes)
-    # Rows of no weight leave after the draw, so that they do not change which others are held.
-    counted = np.ones_like(held) if labelled.weights is None else labelled.weights > 0
-    if not (counted & ~held).any():
-        raise InvalidInputError(
-            "invalid_weights",
-            "Every training row has a weight of 0. Give more rows a weight, or hold fewer out.",
-        )
-    everything = labelled if counted.all() else labelled.where(counted)
-    if not (counted & held).any():
-        return Split(target, everything, everything, None)
-    return Split(
-        target, everything, labelled.where(counted & ~held), labelled.where(counted & held)
-    )
+    def where(self, mask: Mask) -> "Labelled":
+        if mask.all():
+            return self
+        kept = np.flatnonzero(mask)
+        return Labelled._make(None if field is None else field[kept] for field in self)
 
 
 def read_target(table: pa.Table, column: Column, spec: JobSpec) -> tuple[Target, Labelled]:
@@ -73,15 +49,31 @@ def read_target(table: pa.Table, column: Column, spec: JobSpec) -> tuple[Target,
     cells = cells.drop_null()
     if spec.task == "regression":
         return Target(column=column), Labelled(rows, cells.to_numpy().copy(), weights)
-
     if column.type == "number":
         cells = pc.add(cells, 0.0)  # makes -0 the same class as 0
     distinct = pc.unique(cells)
     labels = as_labels(distinct.to_pylist(), column)
-    classes = sorted(labels)
-    index_of = np.array([classes.index(label) for label in labels], dtype=np.float64)
-    values = index_of[pc.index_in(cells, distinct).to_numpy()]
+    values = _indexes_among(classes := sorted(labels), labels)[
+        pc.index_in(cells, distinct).to_numpy()
+    ]
     return Target(column=column, classes=classes), Labelled(rows, values, weights)
+
+
+def relabel(labelled: Labelled, found: Target, wanted: Target) -> Labelled:
+    """Number the classes as an earlier model does."""
+    if found.classes is None or wanted.classes is None:
+        return labelled
+    if new := [label for label in found.classes if label not in wanted.classes]:
+        raise InvalidInputError(
+            "unknown_class",
+            f"The model to continue from has no class {quote_names(new)}. Train a new model.",
+        )
+    indexes = _indexes_among(wanted.classes, found.classes)
+    return labelled._replace(values=indexes[labelled.values.astype(np.int64)])
+
+
+def _indexes_among(classes: list[Label], labels: list[Label]) -> Floats:
+    return np.array([classes.index(label) for label in labels], dtype=np.float64)
 
 
 def as_labels(values: list[Label], column: Column) -> list[Label]:
@@ -120,3 +112,18 @@ def training_weights(
         by_row = by_class[labelled.values.astype(np.int64)]
         weights = by_row if weights is None else weights * by_row
     return None if weights is None else weights / (float(weights.mean()) or 1.0)
+
+
+class Split(NamedTuple):
+    target: Target
+    everything: Labelled
+    training: Labelled
+    validation: Labelled | None
+
+
+def split_table(table: pa.Table, column: Column, spec: JobSpec) -> Split:
+    from models.partition import partition_table
+
+    parts = partition_table(table, column, spec)
+    held = parts.held_out() if parts.folds else None
+    return Split(parts.target, parts.everything, parts.training(), held)

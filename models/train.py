@@ -1,29 +1,34 @@
 """A planned job from start to end: a table in; a predictor, its metrics and its warnings out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import torch
 
-from models.cells import Floats
-from models.columns import Column
-from models.encoding import encode_rows
+from models.columns import ColumnProfile
+from models.comparison import choose
 from models.equations import Equation
 from models.errors import Notice
-from models.evaluation import evaluate, evaluate_constant
+from models.evaluation import (
+    Answered,
+    answer_constant,
+    evaluate,
+    evaluate_constant,
+    evaluate_folds,
+    together,
+)
 from models.explanation import measure_importance
-from models.fit import Fit, Fitter, settle
+from models.history import Record, Stage
 from models.intervals import calibrate
 from models.leakage import find_leakage
-from models.memory import rows_per_block
-from models.metrics import Metrics, SplitScores
+from models.metrics import Candidate, Metrics, SplitScores, figures, over_folds
+from models.partition import Partition, partition_table
+from models.plan import plan_candidates
 from models.predictor import Manifest, Predictor
-from models.preprocessing import fit_encoder
-from models.rows import Rows
 from models.spec import JobSpec
-from models.target import Labelled, Target, split_table, training_weights
+from models.trainer import Trainer, Validated, refits_apart
 from models.training.checkpoint import Monitor
 
 
@@ -36,91 +41,95 @@ class Trained(NamedTuple):
     best_epoch: int | None
     training_rows: int
     validation_rows: int
+    comparison: list[Candidate] | None
+    history: list[Record] | None
+    """To replace the epochs that were reported, if those were of a model that lost."""
 
 
-class _HeldOut(NamedTuple):
-    truth: Labelled
-    responses: Floats
-    """From weights that did not train on these rows."""
+class _Notebook(Monitor):
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+
+    def report(self, record: Record) -> None:
+        self.records.append(record)
 
 
 def train(
     table: pa.Table,
-    columns: Sequence[Column],
+    profiles: Sequence[ColumnProfile],
     spec: JobSpec,
     device: torch.device,
     monitor: Monitor,
+    *,
+    validation_rows: int = 0,
+    start: Predictor | None = None,
 ) -> Trained:
-    """`spec` comes from `plan_job`."""
-    by_name = {column.name: column for column in columns}
-    target, everything, training, validation = split_table(table, by_name[spec.target], spec)
-    trainer = _Trainer(table, [by_name[name] for name in spec.features or ()], target, device)
-    served = everything if spec.refits else training
-    if spec.refits and spec.model.is_ensemble:
-        # Its own folds let an ensemble learn from every row and still be validated.
-        training, validation = everything, None
-    fit, rows, held_out = trainer.fit(spec, training, validation, monitor)
-    if served is not training:
-        del rows  # before the next copy of the table is made
-        fit, rows, _ = trainer.fit(fit.predictor.manifest.spec, served, None, Monitor())
+    """`spec` comes from `plan_job`. The table's last `validation_rows` are another dataset's."""
+    columns, own_rows = {c.name: c for c in profiles}, table.num_rows - validation_rows
+    known = start.manifest.target if start else None
+    partition = partition_table(table, columns[spec.target], spec, own_rows=own_rows, known=known)
+    specs = plan_candidates(spec, profiles, own_rows)
+    fits = len(specs) * (partition.folds or 1) + refits_apart(spec)
+    stage = Stage(fit=0, fits=fits, epochs=specs[-1].training.epochs or 1)
+    inputs = [columns[name] for name in spec.features or ()]
+    trainer = Trainer(table, inputs, partition, device, monitor, stage, start)
 
-    manifest = fit.predictor.manifest
-    metrics = Metrics(
-        train=evaluate(manifest, served, fit.predictor.predict_rows(rows)),
-        validation=held_out and evaluate(manifest, *held_out),
-        baseline=SplitScores(
-            train=evaluate_constant(manifest, served, fitted_on=served),
-            validation=held_out and evaluate_constant(manifest, held_out.truth, fitted_on=training),
-        ),
-    )
-    if held_out and not target.classes:
-        calibration = calibrate(held_out.truth.values, held_out.responses[:, 0])
-        manifest = manifest.model_copy(update={"calibration": calibration})
+    # The last candidate is the slow one, so it is the one that is followed live.
+    notebooks = [_Notebook() for _ in specs[1:]]
+    tried = list(map(trainer.validate, specs, [*notebooks, monitor]))
+    choice = choose(tried[0].first.fit.predictor.manifest, [each.held_out for each in tried])
+    winner = tried[choice.winner]
+    fit, rows, _ = trainer.serve(winner)
+    assert rows is not None
+
+    manifest = _as_published(fit.predictor.manifest, winner)
+    served = Answered(partition.served(spec), fit.predictor.predict_rows(rows))
+    leakage = find_leakage(table, served.truth, manifest.encoder, bool(manifest.target.classes))
     return Trained(
         predictor=Predictor(manifest, fit.predictor.network),
-        metrics=metrics,
+        metrics=_measure(manifest, partition, served, choice.held_out),
         equations=fit.equations,
         importance=measure_importance(fit.predictor, rows),
-        warnings=find_leakage(table, served, manifest.encoder, bool(target.classes)) + fit.warnings,
-        best_epoch=fit.best_epoch,
-        training_rows=len(served.rows),
-        validation_rows=len(held_out.responses) if held_out else 0,
+        warnings=leakage + fit.warnings,
+        best_epoch=winner.first.fit.best_epoch,
+        training_rows=len(rows),
+        validation_rows=sum(len(fold.responses) for fold in winner.held_out),
+        comparison=[_describe(each, each is winner) for each in tried] if notebooks else None,
+        history=notebooks[choice.winner].records if choice.winner < len(notebooks) else None,
     )
 
 
-@dataclass(frozen=True)
-class _Trainer:
-    table: pa.Table
-    inputs: list[Column]
-    target: Target
-    device: torch.device
+def _as_published(manifest: Manifest, validated: Validated) -> Manifest:
+    """With the job's own training settings rather than one fit's, and with its intervals."""
+    spec = manifest.spec.model_copy(update={"training": validated.spec.training})
+    calibration = None
+    if validated.held_out and not manifest.target.classes:
+        truth, responses = together(validated.held_out)
+        calibration = calibrate(truth.values, responses[:, 0])
+    return manifest.model_copy(update={"spec": spec, "calibration": calibration})
 
-    def fit(
-        self, spec: JobSpec, training: Labelled, validation: Labelled | None, monitor: Monitor
-    ) -> tuple[Fit, Rows, _HeldOut | None]:
-        manifest = Manifest(
-            spec=spec,
-            encoder=fit_encoder(self.table, training.rows, self.inputs, spec),
-            target=self._scaled_target(spec, training),
-        )
 
-        def encode(part: Labelled) -> Rows:
-            weights = training_weights(part, self.target, spec, like=training)
-            return encode_rows(self.table, part, weights, manifest, self.device)
+def _measure(
+    manifest: Manifest, partition: Partition, served: Answered, held_out: list[Answered]
+) -> Metrics:
+    constants = [
+        answer_constant(manifest, fold.truth, fitted_on=partition.training(number))
+        for number, fold in enumerate(held_out)
+    ]
+    validation, folds = evaluate_folds(manifest, held_out) if held_out else (None, [])
+    return Metrics(
+        train=evaluate(manifest, *served),
+        validation=validation,
+        folds=[figures(fold) for fold in folds] or None,
+        spread=over_folds(folds, np.std) if folds else None,
+        baseline=SplitScores(
+            train=evaluate_constant(manifest, served.truth, fitted_on=served.truth),
+            validation=evaluate_folds(manifest, constants)[0] if constants else None,
+        ),
+    )
 
-        rows, held = encode(training), encode(validation) if validation else None
-        fit = Fitter(settle(manifest, rows), rows, held, monitor).fit()
-        if validation and held:
-            return fit, rows, _HeldOut(validation, fit.predictor.predict_rows(held))
-        if fit.fold_outputs is not None:
-            blocks = torch.split(fit.fold_outputs, rows_per_block(manifest.loss.outputs))
-            return fit, rows, _HeldOut(training, fit.predictor.respond_to_all(blocks, len(rows)))
-        return fit, rows, None
 
-    def _scaled_target(self, spec: JobSpec, training: Labelled) -> Target:
-        """A network learns a standardised target far better; a linear model has no need."""
-        as_it_is = spec.model.type == "linear" or spec.preprocessing.scaling == "none"
-        if as_it_is or spec.model.loss in ("log", "poisson"):
-            return self.target
-        shift, scale = float(training.values.mean()), float(training.values.std()) or 1.0
-        return self.target.model_copy(update={"shift": shift, "scale": scale})
+def _describe(validated: Validated, served: bool) -> Candidate:
+    scores, _ = evaluate_folds(validated.first.fit.predictor.manifest, validated.held_out)
+    kind, seconds = validated.spec.model.type, validated.seconds
+    return Candidate(type=kind, validation=figures(scores), seconds=seconds, served=served)

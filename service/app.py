@@ -29,6 +29,7 @@ from service.predictions import routes as predictions
 from service.predictions.schemas import PredictRequest
 from service.predictions.tensors import InferRequest
 from service.registry import routes as registry
+from service.searches import routes as searches
 from service.settings import Settings
 from service.workers import routes as workers
 
@@ -38,7 +39,16 @@ Upload a table, train a model on it, and ask for predictions.
 To try it, run the examples of **POST /datasets**, **POST /jobs** and
 **POST /predict**, in that order.
 """
-TAGS = ("datasets", "jobs", "predictions", "models", "plots", "compatible protocols", "service")
+TAGS = (
+    "datasets",
+    "jobs",
+    "searches",
+    "predictions",
+    "models",
+    "plots",
+    "compatible protocols",
+    "service",
+)
 
 
 def create_app(settings: Settings, database: Database, access: Access) -> FastAPI:
@@ -64,6 +74,7 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
         datasets,
         jobs,
         events,
+        searches,
         registry,
         mlflow,
         open_inference,
@@ -75,6 +86,7 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
         app.include_router(feature.router)
     openapi.complete(app.openapi(), bodies=[PredictRequest, mlflow.Invocation, InferRequest])
 
+    app.state.access = access
     app.state.metrics = CollectorRegistry()
     app.state.metrics.register(health.QueueCollector(database))
     ProcessCollector(registry=app.state.metrics)

@@ -27,10 +27,14 @@ def announce(session: Session) -> None:
 
 
 @contextmanager
-def watch(database: Database, on_change: Callable[[], object]) -> Iterator[None]:
-    """Call `on_change`, from a thread, for as long as the block runs."""
+def watch(database: Database, *listeners: Callable[[], object]) -> Iterator[None]:
+    """Call the listeners at each hint, from a thread, for as long as the block runs."""
     stop = threading.Event()
     listen = _poll_sqlite if database.is_sqlite else _listen_to_postgres
+
+    def on_change() -> None:
+        for listener in listeners:
+            listener()
 
     def keep_listening() -> None:
         while not stop.is_set():

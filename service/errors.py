@@ -44,10 +44,11 @@ class StartupError(GradfitError):
     """The process cannot start as it is configured."""
 
 
-def not_found(kind: str, reference: str) -> NotFoundError:
+def not_found(kind: str, reference: str, listed_at: str = "") -> NotFoundError:
     return NotFoundError(
         f"{kind}_not_found",
-        f"There is no {kind} {quote_names([reference])}. GET /{kind}s lists those that exist.",
+        f"There is no {kind} {quote_names([reference])}. "
+        f"GET {listed_at or f'/{kind}s'} lists those that exist.",
     )
 
 

@@ -1,7 +1,7 @@
 """Lists, newest first, a page at a time."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
@@ -9,13 +9,12 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 
 Item = TypeVar("Item")
 Row = TypeVar("Row")
+Id = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,40}$")]
 
 
 class PageQuery(BaseModel, extra="forbid"):
     limit: int = Field(default=100, ge=1, le=1000)
-    cursor: str | None = Field(
-        default=None, pattern=r"^[a-z0-9_]{1,40}$", description="The last page's `next_cursor`"
-    )
+    cursor: Id | None = Field(default=None, description="The last page's `next_cursor`")
 
 
 class Page(BaseModel, Generic[Item]):

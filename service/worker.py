@@ -18,15 +18,18 @@ from service.ids import new_id
 from service.jobs.queue import Queue, consume
 from service.jobs.reaper import reap
 from service.jobs.slots import Slots
+from service.jobs.tables import ACTIVE
 from service.logs import configure_logging
 from service.schema import migrate
 from service.scratch import own_scratch, sweep
+from service.searches.tables import Search
 from service.settings import Settings
 from service.storage import open_storage
 from service.workers import operations as workers
 
 BEATS_PER_TIMEOUT = 5
 CHORE_SECONDS = 1
+LEAST_STEERING_PAUSE, STEERING_SECONDS = 0.03, 0.25
 
 log = structlog.get_logger()
 
@@ -35,6 +38,7 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         self.id = new_id("wrk")
         self.stop = threading.Event()
+        self._changed = threading.Event()
         self._settings = settings
         self._database, self._storage = Database(settings), open_storage(settings)
         self._queue = Queue(self._database)
@@ -52,15 +56,16 @@ class Worker:
             self._sign_on(slots.devices)
             kinds = list(workers.count_slots(slots.devices))
             wake = stack.enter_context(consume(self._database, self.id, kinds, slots.run))
-            stack.enter_context(changes.watch(self._database, wake))
+            stack.enter_context(changes.watch(self._database, wake, self._changed.set))
             stack.callback(slots.hand_back)
 
             interval = self._settings.worker_timeout / BEATS_PER_TIMEOUT
-            for work, seconds in (
-                (lambda: self._beat(slots.devices), interval),
-                (self._tidy, CHORE_SECONDS),
+            for chore in (
+                (lambda: self._beat(slots.devices), interval, self.stop),
+                (self._tidy, CHORE_SECONDS, self.stop),
+                (self._steer_searches, STEERING_SECONDS, self._changed),
             ):
-                threading.Thread(target=self._repeat, args=(work, seconds), daemon=True).start()
+                threading.Thread(target=self._repeat, args=chore, daemon=True).start()
             log.info("worker ready", worker_id=self.id, slots=slots.devices)
             on_ready()
             self.stop.wait()
@@ -93,7 +98,17 @@ class Worker:
         reap(self._database, self._queue, self.id)
         garbage.collect(self._database, self._storage)
 
-    def _repeat(self, work: Callable[[], None], seconds: float) -> None:
+    def _steer_searches(self) -> None:
+        self.stop.wait(LEAST_STEERING_PAUSE)
+        self._changed.clear()
+        with self._database.begin() as session:
+            active = session.scalars(sa.select(Search.id).where(Search.status.in_(ACTIVE))).all()
+        for search_id in active:
+            from service.searches.steering import steer  # loads Optuna, which few workers need
+
+            steer(self._database, self._queue, search_id)
+
+    def _repeat(self, work: Callable[[], None], seconds: float, sooner: threading.Event) -> None:
         while not self.stop.is_set():
             try:
                 work()
@@ -102,7 +117,7 @@ class Worker:
                 log.warning("the database is unavailable", error=str(error.orig))
             except Exception:
                 log.exception("a chore failed")
-            self.stop.wait(seconds)
+            sooner.wait(seconds)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def build_validation(
     def validate() -> HeldOutLoss:
         reported = set_aside.value() if set_aside else None
         by_member = folds.losses() if folds else reported
-        if by_member is not None and spec.refits and reported is None:
+        if by_member is not None and spec.validates_by_members:
             reported = by_member.mean()
         return HeldOutLoss(None if reported is None else float(reported), by_member)
 

@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from models.history import Record
+from models.history import Record, Stage
 
 State = dict[str, Tensor]
 
@@ -15,6 +15,9 @@ class Monitor:
     """A run's link to whoever started it. This one listens to nothing."""
 
     resume_from: State | None = None
+
+    def begin_fit(self, stage: Stage) -> None:
+        """Called before each of a job's fits, of which only one reports its epochs."""
 
     def report(self, record: Record) -> None:
         """Raise to cancel the run."""

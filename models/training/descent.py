@@ -1,6 +1,7 @@
 """Gradient descent with a learning rate: `sgd` and `adam`, on batches of any size."""
 
 import math
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -45,6 +46,7 @@ class GradientDescent(Optimizer):
         self._total_steps = (spec.epochs or 1) * batches.per_epoch
         short = batches.per_epoch > 1 and self._total_steps <= MAX_RECORDED_STEPS
         self._records_steps = short and spec.optimizer != "auto"
+        self._started = time.monotonic()
 
     def run_epoch(self, number: int) -> Epoch:
         last_step = number * self._batches.per_epoch
@@ -58,7 +60,8 @@ class GradientDescent(Optimizer):
             loss = batch.backward(len(batch) if summed else 1)
             signs = self._penalty.add_gradient()
             # Reading a value back makes a GPU wait, so most steps go unobserved.
-            observed = self._records_steps or step == last_step
+            is_late = self._time_spent() >= 1
+            observed = self._records_steps or step == last_step or is_late
             record = self._observe(loss) if observed else None
             rate = self._update(step)
             self._penalty.keep_signs(signs)
@@ -68,8 +71,10 @@ class GradientDescent(Optimizer):
             weight = 1 if summed else len(batch)
             total.add_(loss, alpha=weight)
             count += weight
+            if is_late:
+                break
         record = steps[-1]._replace(train_loss=float(total) / count, step=None)
-        return Epoch(record, steps if self._records_steps else ())
+        return Epoch(record, steps if self._records_steps else (), final=is_late)
 
     def _observe(self, loss: Tensor) -> Record:
         gradient = flatten(gradients(self._parameters))
@@ -89,7 +94,14 @@ class GradientDescent(Optimizer):
             rule.step()
         return rate
 
+    def _time_spent(self) -> float:
+        """As a share of the budget."""
+        budget = self._spec.time_budget
+        return min(1.0, (time.monotonic() - self._started) / budget) if budget else 0.0
+
     def _learning_rate(self, step: int) -> float:
+        """Where the budget runs out sooner than the steps, the schedule follows the clock."""
+        step = max(step, int(self._time_spent() * self._total_steps))
         rising = int((self._spec.warmup or 0) * self._total_steps)
         done = (step - 1 - rising) / (self._total_steps - rising)
         share = step / rising if step <= rising else self._schedule(done)

@@ -24,21 +24,27 @@ SAMPLE_ROWS = 50_000
 
 
 class Folds:
-    def __init__(self, network: Ensemble, loss: Loss, rows: Rows, seed: int) -> None:
+    def __init__(self, network: Ensemble, loss: Loss, rows: Rows, seed: int, is_new: bool) -> None:
+        """Rows that come with their folds keep them."""
         self._network, self._loss, members = network, loss, network.members
-        fold = assign_folds(len(rows), members, seed, rows.target[:, 0].cpu().numpy())
-        self.rows = replace(rows, fold=torch.from_numpy(fold)[:, None].to(rows.target.device))
+        if rows.fold is None:
+            dealt = assign_folds(len(rows), members, seed, rows.target[:, 0].cpu().numpy())
+            rows = replace(rows, fold=torch.from_numpy(dealt)[:, None].to(rows.target.device))
+        assert rows.fold is not None
+        self.rows, fold = rows, rows.fold[:, 0].cpu().numpy()
         self._members = torch.arange(members, device=rows.device).view(-1, 1, 1)
-        # (members, rows of the longest fold), a shorter one repeating its first row.
+        # (members, rows of the longest fold), a shorter one repeating its first rows.
         own = [np.flatnonzero(fold == member) for member in range(members)]
-        self._held = torch.from_numpy(np.stack([np.resize(rows, len(own[0])) for rows in own]))
+        longest = max(map(len, own))
+        self._held = torch.from_numpy(np.stack([np.resize(rows, longest) for rows in own]))
 
         constant = to_device(best_constant(rows, loss), rows)
         sample = rows.sample(SAMPLE_ROWS).on_device()
         spread = sample.weigh(loss.value(constant.expand(len(sample), -1), sample.target)).mean()
         self._constant_loss = spread + 1e-12
-        network.biases[-1].detach().copy_(constant)
-        network.noise.fill_(NOISE)
+        if is_new:
+            network.biases[-1].detach().copy_(constant)
+            network.noise.fill_(NOISE)
 
     def objective(self, batch: Rows) -> Objective:
         """All members see the batch, and each gives no weight to its own fold."""

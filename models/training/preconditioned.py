@@ -1,5 +1,7 @@
 """`optimizer: auto` for a linear model: one step of `models.linear.newton` an epoch."""
 
+from collections.abc import Iterator
+
 from models.history import Record
 from models.linear import newton
 from models.linear.problem import LinearProblem, to_host
@@ -9,10 +11,10 @@ from models.training.optimizer import Epoch, Optimizer, if_few
 
 
 class Preconditioned(Optimizer):
-    def __init__(self, network: Linear, problem: LinearProblem) -> None:
+    def __init__(self, network: Linear, problem: LinearProblem, is_new: bool) -> None:
         self._network, self._problem = network, problem
         self._shown = slice(None if network.intercept.requires_grad else -1)
-        self._steps = newton.descend(problem)
+        self._steps = newton.descend(problem) if is_new else self._from_own_weights()
         self.last_step: newton.Step
 
     def run_epoch(self, number: int) -> Epoch:
@@ -27,4 +29,7 @@ class Preconditioned(Optimizer):
         return Epoch(record, final=step.final)
 
     def load_state_dict(self, state: State) -> None:
-        self._steps = newton.descend(self._problem, to_host(self._network.theta))
+        self._steps = self._from_own_weights()
+
+    def _from_own_weights(self) -> Iterator[newton.Step]:
+        return newton.descend(self._problem, to_host(self._network.theta) * self._problem.free)

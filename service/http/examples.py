@@ -39,6 +39,25 @@ JOBS = {
     ),
 }
 
+SEARCHES = {
+    "penalty": Example(
+        summary="Three penalties for a linear model",
+        value={
+            "job": _REQUIRED,
+            "name": "rent-by-search",
+            "space": {"model.l2": {"choices": [0, 0.01, 1]}},
+        },
+    ),
+    "default": Example(
+        summary="Both kinds of model, in the default space",
+        value={
+            "job": {**_REQUIRED, "model": {"type": "auto"}},
+            "name": "rent-by-search",
+            "budget": {"trials": 3},
+        },
+    ),
+}
+
 PREDICTIONS = {
     "rows": Example(
         summary="Rows",

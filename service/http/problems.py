@@ -36,7 +36,9 @@ STATUS_OF: dict[type[GradfitError], int] = {
     errors.StorageFullError: 507,
 }
 
-_UNION_BRANCH = re.compile(r"constrained-\w+|\w+\[.*\]|float|int|bool|str|EarlyStopping")
+_UNION_BRANCH = re.compile(
+    r"constrained-\w+|\w+\[.*\]|float|int|bool|str|EarlyStopping|Range|Choices"
+)
 
 log = structlog.get_logger()
 

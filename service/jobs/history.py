@@ -14,6 +14,7 @@ from service.jobs.schemas import HistoryQuery
 from service.jobs.tables import HistoryEntry, Job, Metric
 
 _ALWAYS = ("epoch", "train_loss", "validation_loss", "gradient_norm", "learning_rate")
+_FOLD = "fold-"
 _FOR_SMALL_MODELS = ("weights", "gradient")
 
 
@@ -32,6 +33,12 @@ def add_records(session: Session, job_id: str, records: Sequence[Record]) -> Non
 def drop_records_after(session: Session, job_id: str, epoch: int) -> None:
     later = (HistoryEntry.job_id == job_id) & (HistoryEntry.epoch > epoch)
     session.execute(sa.delete(HistoryEntry).where(later))
+
+
+def lowest_validation_loss(session: Session, job_id: str, by_epoch: int) -> float | None:
+    lowest = sa.select(sa.func.min(HistoryEntry.validation_loss))
+    epochs = lowest.filter_by(job_id=job_id, per="epoch").where(HistoryEntry.number <= by_epoch)
+    return session.scalar(epochs)
 
 
 def read_history(session: Session, job: Job, query: HistoryQuery) -> dict[str, Any]:
@@ -80,6 +87,7 @@ def _stored_as(session: Session, job: Job) -> str:
 
 def metric_rows(job_id: str, metrics: Metrics) -> list[dict[str, Any]]:
     model = metrics.model_dump(mode="json")
+    model |= {f"{_FOLD}{n:02}": scores for n, scores in enumerate(model.pop("folds") or (), 1)}
     by_predictor = {"baseline": model.pop("baseline"), "model": model}
     return [
         {
@@ -101,4 +109,8 @@ def metrics_from_rows(rows: Iterable[Metric]) -> Metrics | None:
     for row in rows:
         scores = tree.setdefault(row.predictor, {}).setdefault(row.split, {})
         scores[row.name] = row.cells or row.value
-    return Metrics.model_validate({**tree["model"], "baseline": tree["baseline"]}) if tree else None
+    if not tree:
+        return None
+    model = tree["model"]
+    folds = [model[split] for split in sorted(model) if split.startswith(_FOLD)]
+    return Metrics.model_validate({**model, "folds": folds or None, "baseline": tree["baseline"]})

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.orm import Session
 
-from models.history import Record
+from models.history import Record, Stage
 from models.training.checkpoint import Monitor, State
 from service.database import Database
 from service.errors import as_storage_full
@@ -32,11 +32,17 @@ class Recorder(Monitor):
         self._turn = Turn(job.id, job.ticket)
         self._checkpoint = job.checkpoint
         self.unsaved: list[Record] = []
-        self._next_flush = time.monotonic() + FLUSH_SECONDS
+        self._stage = job.stage
+        self._quiet_until = self._next_flush = time.monotonic() + FLUSH_SECONDS
         self._next_checkpoint = time.monotonic() + interval
         if job.checkpoint:
             self.resume_from = safetensors.torch.load(storage.read(job.checkpoint))
             log.info("job resumes", epoch=job.checkpoint_epoch)
+
+    def begin_fit(self, stage: Stage) -> None:
+        self._stage = stage._asdict()
+        if time.monotonic() >= self._quiet_until:
+            self._flush()
 
     def report(self, record: Record) -> None:
         self.unsaved.append(record)
@@ -64,9 +70,16 @@ class Recorder(Monitor):
     def save(self, session: Session, **values: Any) -> None:
         """Write the unsaved records, and `values` to the job, if the turn is still this one's."""
         latest = next((record.epoch for record in reversed(self.unsaved) if not record.step), None)
-        if not transitions.update(session, self._turn, epoch=latest or Job.epoch, **values):
+        values |= {"epoch": latest or Job.epoch, "stage": self._stage}
+        if not transitions.update(session, self._turn, **values):
             raise TurnOverError
         history.add_records(session, self._turn.job_id, self.unsaved)
+
+    def replace(self, session: Session, records: list[Record]) -> None:
+        """Save these in place of all that was reported."""
+        self.unsaved = records
+        history.drop_records_after(session, self._turn.job_id, 0)
+        self.save(session)
 
     def _flush(self, **values: Any) -> bool:
         """Training goes on while the database is away; the records wait for the next flush."""

@@ -1,18 +1,14 @@
-import time
 from typing import Annotated
 
 import orjson
-from anyio import to_thread
 from fastapi import Body, Header, Query, Response
 
 from service.http.examples import JOBS
 from service.http.routing import AppContext, feature_router
 from service.jobs import history, operations
 from service.jobs.schemas import HistoryPage, HistoryQuery, JobCreate, JobQuery, JobRead
-from service.jobs.tables import ACTIVE
+from service.jobs.waiting import Wait, once_ended
 from service.pages import Page
-
-MAX_WAIT_SECONDS = 3600
 
 router = feature_router("/jobs", "jobs")
 
@@ -41,28 +37,10 @@ def list_jobs(context: AppContext, query: Annotated[JobQuery, Query()]) -> Page[
 
 
 @router.get("/{job_id}", summary="Read a job, or wait for it to end")
-async def read_job(
-    context: AppContext,
-    job_id: str,
-    wait: Annotated[
-        float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the job to end")
-    ] = 0,
-) -> JobRead:
-    def read() -> JobRead:
-        with context.database.begin() as session:
-            return operations.present(operations.find_job(session, job_id))
-
-    deadline = time.monotonic() + wait
-    while True:
-        change = context.changes.next()
-        job = await to_thread.run_sync(read)
-        if job.status not in ACTIVE or time.monotonic() >= deadline or context.changes.closed:
-            break
-        await context.changes.wait(change, deadline)
-    if job.status == "succeeded":
-        # Whoever has seen the job succeed must get its model when asking by name.
-        context.models.forget_references()
-    return job
+async def read_job(context: AppContext, job_id: str, wait: Wait = 0) -> JobRead:
+    return await once_ended(
+        context, wait, lambda session: operations.find_job(session, job_id), operations.present
+    )
 
 
 @router.get("/{job_id}/history", summary="Read the loss history", response_model=HistoryPage)

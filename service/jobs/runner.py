@@ -6,6 +6,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 import structlog
 import torch
+from sqlalchemy.orm import Session
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from models import artifact
@@ -18,7 +19,6 @@ from models.train import Trained, train
 from models.training.checkpoint import Monitor
 from service import garbage
 from service.database import Database
-from service.datasets.files import open_table
 from service.datasets.schemas import DatasetRead
 from service.datasets.tables import Dataset
 from service.errors import as_storage_full
@@ -29,6 +29,7 @@ from service.jobs.interruption import TurnOverError, interruptible
 from service.jobs.queue import Turn
 from service.jobs.recorder import Recorder
 from service.jobs.schemas import Outcome
+from service.jobs.source import gather_source
 from service.jobs.tables import Job, Metric
 from service.registry import files as model_files
 from service.registry.publishing import add_model, make_card
@@ -71,10 +72,24 @@ def run_turn(turn: Turn, device: str, worker_id: str) -> None:
         recorder = Recorder(database, storage, job, settings.checkpoint_interval)
         try:
             described = DatasetRead.model_validate(dataset)
-            table, spec = open_table(storage, dataset), JobSpec.model_validate(job.config)
+            spec = JobSpec.model_validate(job.config)
+            table, columns, extra, start = patiently(gather_source)(
+                dataset, described.columns, spec
+            )
             with interruptible():
-                trained = train(table, described.columns, spec, open_device(device), recorder)
-            _publish(database, storage, recorder, job, described, trained, worker_id)
+                trained = train(
+                    table,
+                    columns,
+                    spec,
+                    open_device(device),
+                    recorder,
+                    validation_rows=extra,
+                    start=start,
+                )
+            if job.is_trial:
+                _report_trial(database, recorder, job, trained)
+            else:
+                _publish(database, storage, recorder, job, described, trained, worker_id)
         except (GradfitError, MemoryError, torch.OutOfMemoryError) as error:
             _fail(database, recorder, turn, error if isinstance(error, GradfitError) else _TOO_BIG)
 
@@ -116,22 +131,37 @@ def _publish(
     """The model, its metrics, the rest of the history and the job's success: all or none."""
     model_id = new_id("mdl")
     folder = model_files.folder_key(model_id)
-    warnings = [*(warning.model_dump() for warning in trained.warnings), *job.warnings]
     card = make_card(job, dataset, trained)
     with garbage.provisional(database, storage, folder, worker_id):
         model_files.store(storage, model_id, artifact.dump(trained.predictor))
         with database.begin() as session:
-            recorder.save(session)
-            transitions.finish(
-                session,
-                Turn(job.id, job.ticket),
-                "succeeded",
-                model_id=model_id,
-                config=trained.predictor.manifest.spec.model_dump(mode="json"),
-                outcome=Outcome.model_validate(trained, from_attributes=True).model_dump(),
-                warnings=warnings[:MAX_REPORTED],
-            )
-            session.execute(sa.insert(Metric), history.metric_rows(job.id, trained.metrics))
+            _succeed(session, recorder, job, trained, model_id)
             add_model(session, model_id, job.name, card, job)
             garbage.keep(session, folder)
     log.info("job succeeded", model_id=model_id)
+
+
+@patiently
+def _report_trial(database: Database, recorder: Recorder, job: Job, trained: Trained) -> None:
+    with database.begin() as session:
+        _succeed(session, recorder, job, trained, None)
+
+
+def _succeed(
+    session: Session, recorder: Recorder, job: Job, trained: Trained, model_id: str | None
+) -> None:
+    if trained.history is None:
+        recorder.save(session)
+    else:
+        recorder.replace(session, trained.history)
+    warnings = [*(warning.model_dump() for warning in trained.warnings), *job.warnings]
+    transitions.finish(
+        session,
+        Turn(job.id, job.ticket),
+        "succeeded",
+        model_id=model_id,
+        config=trained.predictor.manifest.spec.model_dump(mode="json"),
+        outcome=Outcome.model_validate(trained, from_attributes=True).model_dump(),
+        warnings=warnings[:MAX_REPORTED],
+    )
+    session.execute(sa.insert(Metric), history.metric_rows(job.id, trained.metrics))

@@ -5,10 +5,10 @@ from pydantic import BaseModel, Field
 
 from models.errors import Notice
 from models.history import MAX_RECORDED_STEPS, MAX_SHOWN_WEIGHTS
-from models.metrics import Metrics
+from models.metrics import Candidate, Metrics
 from models.spec import Device, JobSpec
 from service.jobs.tables import Status
-from service.pages import Page, PageQuery
+from service.pages import Id, Page, PageQuery
 from service.registry.names import ModelName
 
 
@@ -24,7 +24,8 @@ class JobCreate(JobSpec):
 
 class JobQuery(PageQuery):
     status: Status | None = None
-    dataset_id: str | None = Field(default=None, pattern=r"^[a-z0-9_]{1,40}$")
+    dataset_id: Id | None = None
+    search_id: Id | None = None
     name: ModelName | None = None
 
 
@@ -36,22 +37,26 @@ class JobError(BaseModel):
 class Progress(BaseModel):
     epoch: int = Field(description="The last epoch in the history")
     epochs: int = Field(description="The most that will run")
+    fit: int = Field(default=1, description="Folds, candidates and refits are fits of their own")
+    fits: int = 1
 
 
 class Outcome(BaseModel):
     training_rows: int = Field(description="The rows that the served weights learnt from")
     validation_rows: int
     best_epoch: int | None = Field(description="The epoch that early stopping restored")
+    comparison: list[Candidate] | None = Field(default=None, description="What `auto` compared")
 
 
 class JobRead(BaseModel):
     id: str
     name: str
     dataset_id: str
+    search_id: str | None
     status: Status
     device: Device
     progress: Progress
-    model_id: str | None
+    model_id: str | None = Field(description="Once it has succeeded; a search's trial has none")
     metrics: Metrics | None
     outcome: Outcome | None
     error: JobError | None

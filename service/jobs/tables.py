@@ -18,6 +18,9 @@ class Job(Base):
     name: Mapped[str] = mapped_column(index=True)
     dataset_id: Mapped[str] = mapped_column(index=True)
     """No foreign key: a job outlives its dataset."""
+    search_id: Mapped[str | None] = mapped_column(index=True)
+    is_trial: Mapped[bool] = mapped_column(server_default=sa.false())
+    """A search's trial is measured, and publishes no model."""
     config: Mapped[dict[str, Any]]
     time_limit: Mapped[float | None]
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
@@ -30,6 +33,8 @@ class Job(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     worker_id: Mapped[str | None]
     epoch: Mapped[int] = mapped_column(default=0)
+    stage: Mapped[dict[str, Any] | None]
+    """Which of its fits is running: see `models.history.Stage`."""
     checkpoint: Mapped[str | None]
     checkpoint_epoch: Mapped[int] = mapped_column(default=0)
 

@@ -60,6 +60,13 @@ def finish(session: Session, turn: Turn, status: Status, **values: Any) -> Job |
     return job
 
 
+def cancel(session: Session, job: Job) -> None:
+    # The ticket may move on between the reading and the writing.
+    while job.status in ACTIVE:
+        finish(session, Turn(job.id, job.ticket), "cancelled")
+        session.refresh(job)
+
+
 def fail(session: Session, turn: Turn, error: GradfitError) -> None:
     if finish(session, turn, "failed", error={"code": error.code, "detail": error.detail}):
         log.warning("job failed", job_id=turn.job_id, code=error.code)

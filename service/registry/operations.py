@@ -1,43 +1,19 @@
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session, selectinload, undefer
+from sqlalchemy.orm import Session, selectinload
 
 from service import garbage
 from service.changes import announce
 from service.database import upsert
 from service.errors import ConflictError, not_found
-from service.ids import is_id
 from service.pages import Page, paginate
 from service.registry import files
-from service.registry.names import NAME
+from service.registry.lookup import find_model as find_model
+from service.registry.lookup import matching
 from service.registry.schemas import ModelQuery, ModelRead, ModelSummary
 from service.registry.tables import Alias, Model
-
-_REFERENCE = re.compile(rf"(?P<name>{NAME})(?::(?P<version>[0-9]{{1,15}})|@(?P<alias>{NAME}))?")
-
-
-def _matching(reference: str) -> sa.Select[Model]:
-    """The models that a reference could mean, newest first."""
-    if is_id(reference):
-        return sa.select(Model).where(Model.id == reference)
-    parts = _REFERENCE.fullmatch(reference)
-    if parts is None:
-        raise not_found("model", reference)
-    select = sa.select(Model).where(Model.name == parts["name"]).order_by(Model.version.desc())
-    if parts["alias"]:
-        return select.join(Alias).where(Alias.alias == parts["alias"])
-    return select.where(Model.version == int(parts["version"])) if parts["version"] else select
-
-
-def find_model(session: Session, reference: str, *, with_card: bool = False) -> Model:
-    select = _matching(reference).limit(1)
-    model = session.scalar(select.options(undefer(Model.card)) if with_card else select)
-    if model is None:
-        raise not_found("model", reference)
-    return model
 
 
 def read_model(session: Session, reference: str) -> ModelRead:
@@ -64,7 +40,7 @@ def list_models(session: Session, query: ModelQuery) -> Page[ModelSummary]:
 
 
 def delete_model(session: Session, reference: str) -> None:
-    match session.scalars(_matching(reference).limit(2)).all():
+    match session.scalars(matching(reference).limit(2)).all():
         case []:
             raise not_found("model", reference)
         case [model]:

@@ -33,6 +33,7 @@ def make_card(job: Job, dataset: DatasetRead, trained: Trained) -> Card:
     return Card(
         lineage=Lineage(job_id=job.id, dataset=DatasetSummary(**dict(dataset))),
         metrics=trained.metrics,
+        comparison=trained.comparison,
         importance=sorted(importance, key=lambda entry: -entry.value),
         warnings=[*trained.warnings, *job.warnings],
         parsing=dataset.parsing,

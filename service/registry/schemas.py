@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from models.columns import Column
 from models.equations import Coefficient
 from models.errors import Notice
-from models.metrics import Metrics
+from models.metrics import Candidate, Metrics
 from models.spec import JobSpec, Task
 from models.target import Label
 from service.datasets.schemas import DatasetSummary
@@ -63,6 +63,7 @@ class Card(BaseModel, allow_inf_nan=False):
     inputs: list[Column]
     classes: list[Label] | None
     metrics: Metrics
+    comparison: list[Candidate] | None = Field(default=None, description="What `auto` compared")
     importance: list[Importance] = Field(
         description="Each column's share of the variation in the contributions, largest first"
     )

@@ -10,7 +10,7 @@ from sklearn import preprocessing as reference
 from sklearn.model_selection import train_test_split
 
 from models.cells import cells_from_table
-from models.splits import hold_out
+from models.splits import AtRandom, ByClass
 from tests.models.fitting import ALL_ROWS, Fitted, correlated
 
 fractions, seeds = st.floats(0.05, 0.7), st.integers(0, 2**32 - 1)
@@ -19,15 +19,13 @@ fractions, seeds = st.floats(0.05, 0.7), st.integers(0, 2**32 - 1)
 @given(rows=st.integers(5, 300), fraction=fractions, seed=seeds)
 def test_a_regression_holds_out_scikit_learns_rows(rows, fraction, seed):
     _, expected = train_test_split(np.arange(rows), test_size=fraction, random_state=seed)
-    assert set(np.flatnonzero(hold_out(rows, fraction, seed, None))) == set(expected)
+    assert set(np.flatnonzero(AtRandom(rows, seed).hold_out(fraction))) == set(expected)
 
 
 @given(sizes=st.lists(st.integers(1, 80), min_size=2, max_size=6), fraction=fractions, seed=seeds)
 def test_classes_are_held_out_in_proportion_and_none_entirely(sizes, fraction, seed):
     classes = np.random.default_rng(seed).permutation(np.repeat(range(len(sizes)), sizes))
-    held = np.bincount(
-        classes[hold_out(len(classes), fraction, seed, classes)], minlength=len(sizes)
-    )
+    held = np.bincount(classes[ByClass(classes, seed).hold_out(fraction)], minlength=len(sizes))
     assert (held < sizes).all()
     assert held.sum() == min(np.ceil(len(classes) * fraction), len(classes) - len(sizes))
     assert (abs(held - fraction * np.array(sizes)) <= len(sizes)).all()

@@ -76,6 +76,23 @@ def test_all_that_was_acknowledged_survives_a_restart(
     assert len(list(victim.data_dir.glob("scratch/*_*"))) == 2
 
 
+def test_a_search_goes_on_after_its_worker_is_killed(victim, dataset):
+    api, space = victim.api, {"model.l2": {"low": 0.01, "high": 1}}
+    job = {"training": {"optimizer": "sgd", "epochs": 40, "batch_size": 8}}
+    submitted = api.search(dataset, "rent", job, name="hardy", space=space, budget={"trials": 5})
+    eventually(
+        lambda: api.read("/jobs", search_id=submitted.json()["id"], status="running")["items"]
+    )
+    victim.descendants("service.worker")[0].kill()
+    search = api.wait_for_search(submitted)
+    jobs = api.read("/jobs", search_id=search["id"])["items"]
+    assert (len(search["leaderboard"]), len(jobs)) == (5, 6)
+    assert max(job["attempts"] for job in jobs) == 2
+    assert [model["id"] for model in api.read("/models", name="hardy")["items"]] == [
+        search["model_id"]
+    ]
+
+
 def test_a_job_that_keeps_dying_fails_and_harms_no_neighbour(victim, dataset):
     api = victim.api
     neighbour, doomed = (api.submit(dataset, "rent", **ENDLESS) for _ in range(2))

@@ -88,3 +88,12 @@ class Api(httpx.Client):
         content = table.read_bytes() if isinstance(table, Path) else table
         query = {"model": job["model_id"], **query}
         return body(self.post("/predict", content=content, params=query))
+
+    def search(self, dataset, target, job=None, **settings):
+        job = {"dataset_id": dataset["id"], "target": target, **(job or {})}
+        return self.post("/searches", json={"job": job, **settings})
+
+    def wait_for_search(self, submitted, status="succeeded"):
+        ended = self.read(f"/searches/{body(submitted, 202)['id']}", wait=600)
+        assert ended["status"] == status, (ended["status"], ended["error"])
+        return ended

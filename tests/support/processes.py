@@ -29,7 +29,9 @@ def eventually(condition, timeout=60):
 
 def is_gone(process):
     try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        # A process shows as a zombie while its other threads, and its open files, still remain.
+        is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+        return is_zombie or not process.is_running()
     except psutil.NoSuchProcess:
         return True
 

@@ -1,0 +1,65 @@
+"""A job that continues from a model: what it takes over, and what it may not change."""
+
+from typing import Any
+
+from models.errors import Notice, conflict
+from models.spec import JobSpec, ValidationSpec
+
+FIXED = ("target", "task", "features", "preprocessing")
+FIXED_IN_MODEL = ("type", "loss", "fit_intercept", "members", "hidden", "activation")
+UNKNOWN_OVERLAP = Notice(
+    code="unknown_overlap",
+    message="If this dataset repeats rows that the earlier model learnt from, the validation "
+    "figures flatter the new one. Name a validation.dataset_id with new rows to be sure.",
+)
+
+
+def continue_from(
+    asked: JobSpec, earlier: JobSpec, same_dataset: bool
+) -> tuple[JobSpec, list[Notice]]:
+    """The earlier model's settings, with those that the job spells out laid over them."""
+    given, before = asked.model_dump(exclude_unset=True), earlier.model_dump()
+    # Under "auto" the settings followed from the rows, and another optimizer's mean nothing.
+    optimizer = given.get("training", {}).get("optimizer", earlier.training.optimizer)
+    if optimizer == "auto" or optimizer != earlier.training.optimizer:
+        before["training"] = {}
+    before["training"] |= {"device": "auto"}
+    before["model"] |= {"init": None}
+    if "validation" in given or not same_dataset:
+        before["validation"] = {}
+    spec = JobSpec.model_validate(_lay_over(before | {"exclude": []}, given))
+    changed = [name for name in FIXED if getattr(spec, name) != getattr(earlier, name)]
+    changed += [
+        f"model.{name}"
+        for name in FIXED_IN_MODEL
+        if getattr(spec.model, name) != getattr(earlier.model, name)
+    ]
+    if changed := changed + ["exclude"] * bool(set(spec.exclude) & set(spec.features or ())):
+        raise conflict(f"A warm start keeps its model's {', '.join(changed)}. Leave that out.")
+
+    forgets_start = spec.model.type == "linear" and spec.training.optimizer == "auto"
+    if forgets_start or spec.validation.fraction == 0 or spec.validation.dataset_id:
+        return spec, []
+    if not same_dataset:
+        return spec, [UNKNOWN_OVERLAP]
+    if _holds_out_unseen_rows(spec, earlier):
+        return spec, []
+    if "validation" in given:
+        raise conflict(
+            "The earlier model learnt from the rows that this job would hold out. Leave "
+            "validation and seed out, or name a validation.dataset_id."
+        )
+    return spec.model_copy(update={"validation": ValidationSpec(fraction=0)}), []
+
+
+def _holds_out_unseen_rows(spec: JobSpec, earlier: JobSpec) -> bool:
+    def division(job: JobSpec) -> tuple[int, ValidationSpec]:
+        return job.seed, job.validation.model_copy(update={"refit": None})
+
+    kept_out = earlier.validates_by_members or not (earlier.refits or earlier.validation.folds)
+    return kept_out and division(spec) == division(earlier)
+
+
+def _lay_over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    sections = ("model", "preprocessing", "training", "validation")
+    return under | over | {name: under[name] | over.get(name, {}) for name in sections}

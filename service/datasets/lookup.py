@@ -1,0 +1,19 @@
+"""Finding a dataset by its reference."""
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from service.datasets.tables import Dataset
+from service.errors import not_found
+from service.ids import is_id
+
+
+def find_dataset(session: Session, reference: str) -> Dataset:
+    """By id, or the newest with that name."""
+    dataset = session.get(Dataset, reference) if is_id(reference) else None
+    if dataset is None and "\0" not in reference:
+        named = sa.select(Dataset).where(Dataset.name == reference)
+        dataset = session.scalar(named.order_by(Dataset.id.desc()).limit(1))
+    if dataset is None:
+        raise not_found("dataset", reference)
+    return dataset

@@ -1,0 +1,65 @@
+"""What a job learns from: its table, any validation dataset, and any model to continue from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from models.columns import Column, ColumnProfile
+from models.errors import InvalidInputError
+from models.predictor import Predictor
+from models.selection import check_sample_weight
+from models.spec import JobSpec
+from service.datasets.files import open_table
+from service.datasets.tables import Dataset
+from service.predictions.cache import own_models
+from service.predictions.stored import _Source
+from service.resources import resources
+
+
+class Source(NamedTuple):
+    table: pa.Table
+    columns: Sequence[ColumnProfile]
+    validation_rows: int
+    """So many rows at the table's end are the validation dataset's."""
+    start: Predictor | None
+
+
+def gather_source(dataset: Dataset, columns: Sequence[ColumnProfile], spec: JobSpec) -> Source:
+    table, start = open_table(resources().storage, dataset), None
+    read = spec.columns_read
+    wanted: dict[str, Column] = {column.name: column for column in columns if column.name in read}
+    if spec.warm_start:
+        start = own_models().load(spec.warm_start).predictor
+        manifest = start.manifest
+        wanted |= {c.name: c for c in (*manifest.encoder.inputs, manifest.target.column)}
+        stored = _Source(dataset.id)
+        stored.check(manifest.encoder, spec.target)
+        table = pa.table({n: stored.column(c, slice(0, dataset.rows)) for n, c in wanted.items()})
+        columns = [c.model_copy(update=dict(wanted.get(c.name, {}))) for c in columns]
+    if spec.validation.dataset_id is None:
+        return Source(table, columns, 0, start)
+    own = table.select(list(wanted))
+    extra = _validation_rows(_Source(spec.validation.dataset_id), own, wanted, spec)
+    return Source(pa.concat_tables([own, extra]), columns, extra.num_rows, start)
+
+
+def _validation_rows(
+    stored: _Source, own: pa.Table, wanted: dict[str, Column], spec: JobSpec
+) -> pa.Table:
+    """In the types of the training table, and without a target where its class is a new one."""
+    rows, found = stored.dataset.rows, {column.name: column for column in stored.dataset.columns}
+    check_sample_weight(spec, found)
+    cells = {
+        name: stored.column(column, slice(0, rows)) if name in found else pa.nulls(rows)
+        for name, column in wanted.items()
+    }
+    extra = pa.table(cells).cast(own.schema)
+    target = extra[spec.target]
+    if spec.task == "classification":
+        target = pc.if_else(pc.is_in(target, pc.unique(own[spec.target])), target, None)
+    if target.null_count == rows:
+        detail = f"No row of the validation dataset has a value of {spec.target!r} to compare with."
+        raise InvalidInputError("invalid_target", detail)
+    return extra.set_column(extra.column_names.index(spec.target), spec.target, target)

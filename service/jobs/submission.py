@@ -1,0 +1,84 @@
+"""Planning a job and putting it on the queue. Workers do so too, so this imports no torch."""
+
+from typing import Any
+
+import sqlalchemy as sa
+import structlog
+from sqlalchemy.orm import Session
+
+from models.columns import ColumnProfile
+from models.errors import MAX_REPORTED, Notice, conflict
+from models.placement import choose_device
+from models.plan import Plan, plan_job
+from models.selection import find_column
+from models.spec import JobSpec
+from models.warm_start import continue_from
+from service.changes import announce
+from service.database import upsert
+from service.datasets.lookup import find_dataset
+from service.datasets.tables import Dataset
+from service.errors import not_found
+from service.ids import new_id
+from service.jobs.queue import Queue, Turn
+from service.jobs.schemas import JobCreate
+from service.jobs.tables import Job
+from service.registry.lookup import find_model
+from service.registry.names import default_name
+from service.workers.operations import live_devices
+
+
+def profiles_of(dataset: Dataset) -> list[ColumnProfile]:
+    return [ColumnProfile.model_validate(column) for column in dataset.columns]
+
+
+def plan_request(session: Session, request: JobCreate, dataset: Dataset) -> Plan:
+    """The plan names other datasets and models by id, since a name may move on."""
+    given = request.model_dump(exclude_unset=True, include=set(JobSpec.model_fields))
+    asked, notices = JobSpec.model_validate(given), list[Notice]()
+    if asked.warm_start is not None:
+        model = find_model(session, asked.warm_start, with_card=True)
+        earlier = JobSpec.model_validate(model.card["config"])
+        asked = asked.model_copy(update={"warm_start": model.id})
+        asked, notices = continue_from(asked, earlier, model.dataset_id == dataset.id)
+    spec, warnings = plan_job(asked, profiles_of(dataset), dataset.rows)
+    if spec.validation.dataset_id is not None:
+        spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))
+        if spec.validation.dataset_id == dataset.id:
+            raise conflict("The validation dataset must be another than the training one.")
+    return Plan(spec, (notices + warnings)[:MAX_REPORTED])
+
+
+def _with_validation_dataset(spec: JobSpec, dataset: Dataset) -> JobSpec:
+    columns = {column.name: column for column in profiles_of(dataset)}
+    for name in (spec.target, *(spec.features or ())):
+        find_column(columns, name, "needed in validation.dataset_id")
+    validation = spec.validation.model_copy(update={"dataset_id": dataset.id})
+    return spec.model_copy(update={"validation": validation})
+
+
+def enqueue(session: Session, queue: Queue, request: JobCreate, **fields: Any) -> Job | None:
+    """None if a unique one of the row's further `fields` is taken."""
+    dataset = find_dataset(session, request.dataset_id)
+    spec, warnings = plan_request(session, request, dataset)
+    insert = upsert(session, Job).values(
+        id=new_id("job"),
+        name=request.name or default_name(dataset.name, spec.target),
+        dataset_id=dataset.id,
+        config=spec.model_dump(mode="json"),
+        time_limit=request.time_limit,
+        status="queued",
+        device=choose_device(spec, dataset.rows, live_devices(session)),
+        warnings=[warning.model_dump() for warning in warnings],
+        **{"request_digest": ""} | fields,
+    )
+    job: Job | None = session.scalar(insert.on_conflict_do_nothing().returning(Job))
+    if job is None:
+        return None
+    # Holds off a deletion until this job is there to refuse it.
+    still_there = sa.select(Dataset.id).where(Dataset.id == dataset.id).with_for_update(read=True)
+    if not session.scalar(still_there):
+        raise not_found("dataset", request.dataset_id)
+    queue.add(session, Turn(job.id, job.ticket), job.device)
+    announce(session)
+    structlog.get_logger().info("job submitted", job_id=job.id)
+    return job

@@ -1,0 +1,1 @@
+"""Searches for a job's best settings, whose trials are ordinary jobs."""

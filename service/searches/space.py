@@ -1,0 +1,139 @@
+"""The settings that a search varies, and the jobs that they make."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from models.errors import InvalidInputError, quote_names
+from models.spec import JobSpec, ModelSpec, PreprocessingSpec, Section, TrainingSpec
+from service.jobs.schemas import JobCreate
+from service.searches.schemas import MAX_TRIALS, Choices, Parameters, Range, Space
+
+_SECTIONS: dict[str, type[Section]] = {
+    "model": ModelSpec,
+    "preprocessing": PreprocessingSpec,
+    "training": TrainingSpec,
+}
+# The others decide the rows or their meaning, which must be the same for scores to compare.
+SEARCHABLE = [
+    *(f"{section}.{name}" for section, kind in _SECTIONS.items() for name in kind.model_fields),
+    "features",
+    "class_weight",
+]
+WHOLE = {
+    "model.members",
+    "preprocessing.min_level_rows",
+    "training.epochs",
+    "training.batch_size",
+}
+# Under these, two trials' losses are different quantities, so their curves cannot be compared.
+CHANGES_THE_LOSS = {"model.loss", "model.quantile", "model.huber_delta", "class_weight"}
+
+read_space = TypeAdapter[Space](Space).validate_python
+
+
+class Design(NamedTuple):
+    space: Space
+    openings: list[Parameters]
+    fixed: Parameters
+    """Laid under every trial's parameters."""
+
+
+def laid_over(body: dict[str, Any], parameters: Parameters) -> dict[str, Any]:
+    body = dict(body)
+    for path, value in parameters.items():
+        section, _, name = path.rpartition(".")
+        body |= {section: body.get(section, {}) | {name: value}} if section else {name: value}
+    return body
+
+
+def job_with(body: dict[str, Any], parameters: Parameters) -> JobCreate:
+    try:
+        return JobCreate.model_validate(laid_over(body, parameters))
+    except ValidationError as error:
+        detail = f"The space gives {parameters!r:.200}, and: {error.errors()[0]['msg']}."
+        raise InvalidInputError("invalid_space", detail) from None
+
+
+def given_design(space: Space, body: dict[str, Any]) -> Design:
+    if unknown := [path for path in space if path not in SEARCHABLE]:
+        raise InvalidInputError(
+            "invalid_space",
+            f"{quote_names(unknown)} cannot be searched. These can: {', '.join(SEARCHABLE)}.",
+        )
+    for path, dimension in space.items():
+        ends = (
+            dimension.choices if isinstance(dimension, Choices) else [dimension.low, dimension.high]
+        )
+        for value in ends:
+            job_with(body, {path: value})
+    return Design(space, [], {})
+
+
+def every_point(space: Space) -> list[Parameters] | None:
+    """If the space has few enough to list."""
+    lists = [dimension.choices for dimension in space.values() if isinstance(dimension, Choices)]
+    if len(lists) < len(space) or math.prod(map(len, lists)) > MAX_TRIALS:
+        return None
+    return [dict(zip(space, point, strict=True)) for point in itertools.product(*lists)]
+
+
+def default_design(body: dict[str, Any], planned: JobSpec, rows: int) -> Design:
+    """A space around the job's own defaults, which are tried first. What it spells out stays."""
+    space = _network_space(planned) if planned.model.type == "mlp" else _linear_space(planned, rows)
+    space = {path: own for path, own in space.items() if _look_up(body, path) is None}
+    if not space:
+        detail = "The job spells out every setting of the default space. Give a space."
+        raise InvalidInputError("invalid_space", detail)
+    settings = planned.model_dump(mode="json")
+    defaults: Parameters = {path: _look_up(settings, path) for path in space}
+    if planned.model.type == "linear":
+        return Design(space, [defaults], {})
+    # More training and more width are what most often beat the defaults, which are made for speed.
+    longer = {"training.epochs": 3 * (planned.training.epochs or 1)}
+    wider = {"model.hidden": [2 * width for width in planned.model.hidden or ()]}
+    changes: list[dict[str, Any]] = [{}, longer, wider, longer | wider]
+    openings = [defaults | change for change in changes if change.keys() <= space.keys()]
+    if _look_up(body, "model.type") == "auto":
+        openings.insert(0, {"model.type": "linear", "model.members": None})
+    # Naming its layers would otherwise turn the ensemble into one plain network.
+    return Design(space, openings, {"model.type": "mlp", "model.members": planned.model.members})
+
+
+def _look_up(body: dict[str, Any], path: str) -> Any:
+    section, _, name = path.partition(".")
+    return body.get(section, {}).get(name)
+
+
+def _network_space(planned: JobSpec) -> Space:
+    width, *deeper = planned.model.hidden or [1]
+    depth, epochs = 1 + len(deeper), planned.training.epochs or 1
+    shapes = [
+        (width, depth),
+        (2 * width, depth),
+        (3 * width, depth),
+        (2 * width, max(1, depth - 1)),
+    ]
+    space: Space = {
+        "model.hidden": Choices(choices=[[units] * layers for units, layers in shapes]),
+        "model.activation": Choices(choices=["relu", "gelu"]),
+    }
+    if planned.training.optimizer == "auto":
+        space["training.epochs"] = Range(low=math.ceil(epochs / 2), high=6 * epochs, log=True)
+    return space | _rate_space(planned, reach=3 if planned.training.optimizer == "auto" else 30)
+
+
+def _linear_space(planned: JobSpec, rows: int) -> Space:
+    space: Space = {
+        "model.l2": Range(low=0.01 / rows, high=10, log=True),
+        "preprocessing.scaling": Choices(choices=["standard", "robust", "minmax"]),
+    }
+    return space | _rate_space(planned, reach=30)
+
+
+def _rate_space(planned: JobSpec, reach: float) -> Space:
+    if (rate := planned.training.learning_rate) is None:
+        return {}
+    return {"training.learning_rate": Range(low=rate / reach, high=rate * reach, log=True)}

@@ -5,42 +5,45 @@ import platform
 import tempfile
 from pathlib import Path
 
+# The benchmarks of each group, by module.
 GROUPS = {
-    "peers": [
-        "trip:large_trip",
-        "trip:small_trip",
-        "fitting:least_squares",
-        "fitting:logistic",
-        "fitting:descent",
-        "fitting:mlp",
-        "serving:predict",
-        "history:history",
-    ],
-    "long": ["accuracy:accuracy", "scale:scale"],
+    "peers": {
+        "trip": "large-trip small-trip",
+        "fitting": "least-squares logistic descent mlp",
+        "serving": "predict",
+        "history": "history",
+    },
+    "wide": {
+        "wide.tables": "rows columns levels classes text workbook parquet",
+        "wide.operating": "lists postgres command-line start-up busy",
+    },
+    "long": {"accuracy": "accuracy", "scale": "scale"},
 }
 
-
-def name_of(benchmark: str) -> str:
-    return benchmark.partition(":")[2].replace("_", "-")
-
-
-choices = GROUPS | {name_of(each): [each] for group in GROUPS.values() for each in group}
+members = {group: " ".join(modules.values()).split() for group, modules in GROUPS.items()}
+functions = {
+    name: f"benchmarks.{module}:{name.replace('-', '_')}"
+    for modules in GROUPS.values()
+    for module, names in modules.items()
+    for name in names.split()
+}
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
-    epilog=" ".join(f"{name}: {', '.join(map(name_of, group))}." for name, group in GROUPS.items()),
+    epilog=" ".join(f"{group}: {', '.join(names)}." for group, names in members.items()),
 )
 parser.add_argument("names", nargs="*", default=["peers"], help="benchmarks, or groups of them")
 parser.add_argument("--scale", type=float, default=1.0, help="shrinks large tables and long runs")
 arguments = parser.parse_args()
-if unknown := set(arguments.names) - choices.keys():
+chosen = [name for given in arguments.names for name in members.get(given, [given])]
+if unknown := set(chosen) - functions.keys():
     parser.error(f"there is no benchmark {', '.join(unknown)}")
 
 print(f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}")
 print("Each figure is a median, with its range. Memory is the peak resident in all processes.")
 verdicts = []
-for chosen in (each for name in arguments.names for each in choices[name]):
-    benchmark = pkgutil.resolve_name(f"benchmarks.{chosen}")
-    print(f"\n{name_of(chosen)}: {benchmark.__doc__}", flush=True)
+for name in chosen:
+    benchmark = pkgutil.resolve_name(functions[name])
+    print(f"\n{name}: {benchmark.__doc__}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         verdicts += benchmark(Path(folder), arguments.scale) or []
 if verdicts:

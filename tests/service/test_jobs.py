@@ -36,7 +36,12 @@ def test_a_job_from_submission_to_its_model(api, dataset):
     )
     assert job["created_at"] < job["started_at"] < job["finished_at"]
     assert job["config"]["model"]["l2"] > 0
-    assert job["outcome"] == {"training_rows": 200, "validation_rows": 40, "best_epoch": None}
+    assert job["outcome"] == {
+        "training_rows": 200,
+        "validation_rows": 40,
+        "best_epoch": None,
+        "comparison": None,
+    }
     assert (
         job["metrics"]["validation"]["rmse"]
         < 40

@@ -138,7 +138,7 @@ def test_five_thousand_losses_are_all_stored(api, random):
     dataset = api.upload({"x": random.normal(size=100), "y": random.normal(size=100)})
     job = api.train(dataset, "y", training={"optimizer": "sgd", "epochs": 5000})
     assert [item["epoch"] for item in api.history(job, limit=1500)] == list(range(1, 5001))
-    assert job["progress"] == {"epoch": 5000, "epochs": 5000}
+    assert job["progress"] == {"epoch": 5000, "epochs": 5000, "fit": 1, "fits": 1}
 
 
 @pytest.mark.parametrize("model", [{"type": "mlp"}, {"type": "mlp", "dropout": 0.2}], ids=str)

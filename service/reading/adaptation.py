@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from models.columns import Column, DateOrder, DecimalMark
-from service.reading.cells import holds
+from service.reading.cells import holds, translated
 from service.reading.conventions import (
     Clues,
     agreed,
@@ -84,10 +84,8 @@ def _shapes(cells: pa.ChunkedArray) -> Iterator[str]:
     """One cell for each pattern of digits, in each batch."""
     for chunk in (chunk.drop_null() for chunk in cells.iterchunks()):
         if len(chunk):
-            validity, bounds, content = chunk.buffers()
-            buffers = [validity, bounds, pa.py_buffer(content.to_pybytes().translate(_NONZERO))]
-            patterns = pa.Array.from_buffers(pa.string(), len(chunk), buffers, 0, chunk.offset)
-            _, firsts = np.unique(patterns.dictionary_encode().indices, return_index=True)
+            patterns = translated(chunk, _NONZERO).dictionary_encode()
+            _, firsts = np.unique(patterns.indices, return_index=True)
             yield from chunk.take(firsts).to_pylist()
 
 

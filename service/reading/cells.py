@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, time, timedelta
 
@@ -58,17 +59,17 @@ def tidy(text: str) -> str:
 
 def tidy_all(cells: pa.Array) -> pa.Array:
     """`tidy` each cell, and make blanks null. Numbers from a typed format stay numbers."""
-    if pa.types.is_floating(cells.type):
-        return without(cells, np.isnan(cells.to_numpy(zero_copy_only=False)))
     if not pa.types.is_string(cells.type):
         return cells
     content = raw_bytes(cells)
     lowest, highest = content.min(initial=255), content.max(initial=0)
-    if highest > 127:
-        cells = pc.utf8_normalize(cells, "NFC")
     if lowest == 0 or highest > 127:
+        # One look at all the cells together is far quicker than mending each.
+        text = str(content.data, "utf-8", "replace")
+        if not unicodedata.is_normalized("NFC", text):
+            cells = pc.utf8_normalize(cells, "NFC")
         for old, new in _REPLACED.items():
-            cells = pc.replace_substring(cells, old, new)
+            cells = pc.replace_substring(cells, old, new) if old in text else cells
     if lowest <= ord(" ") or highest > 127:
         cells = pc.utf8_trim(cells, _PADDING)
     bounds = offsets(cells)
@@ -96,13 +97,30 @@ def raw_bytes(cells: pa.Array) -> NDArray[np.uint8]:
 
 def holds(cells: pa.Array, text: bytes) -> bool:
     """Whether any cell may hold this text. False is certain."""
-    return pa.types.is_string(cells.type) and text in raw_bytes(cells).tobytes()
+    content = raw_bytes(cells).tobytes() if pa.types.is_string(cells.type) else b""
+    return text[:1] in content and text in content  # One byte is found much sooner than two.
+
+
+def translated(cells: pa.Array, table: bytes) -> pa.Array:
+    """`bytes.translate` each cell."""
+    validity, bounds, content = cells.buffers()
+    buffers = [validity, bounds, pa.py_buffer(bytes(content or b"").translate(table))]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset)
 
 
 def present(values: pa.Array) -> Mask:
     if not values.null_count:
         return np.ones(len(values), np.bool_)
     return np.asarray(values.is_valid())
+
+
+def filled_rows(columns: Iterable[pa.Array]) -> Mask:
+    """Mark the rows that hold a value, looking at no more columns than it takes."""
+    filled = np.zeros(1, np.bool_)
+    for cells in columns:
+        if (filled := filled | present(cells)).all():
+            break
+    return filled
 
 
 def without(values: pa.Array, unwanted: Mask) -> pa.Array:

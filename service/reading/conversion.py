@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from models.columns import Column, ColumnType
 from service.reading.cells import Indices, as_text, holds, is_marker, present, without
-from service.reading.dates import TIMESTAMP, read_date, read_iso_dates
+from service.reading.dates import TIMESTAMP, read_date, read_ordinary_dates
 from service.reading.numbers import read_number, read_ordinary_numbers
 
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {
@@ -89,7 +89,7 @@ def convert(cells: pa.Array, column: Column) -> Converted:
         case "number":
             values = read_ordinary_numbers(cells, notation)
         case "datetime":
-            values = read_iso_dates(cells, notation)
+            values = read_ordinary_dates(cells, notation)
         case "boolean":
             values = pa.nulls(len(cells), pa.bool_())
     values, strays = _fill_in(values, cells, column)

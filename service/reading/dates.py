@@ -3,11 +3,13 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.columns import DateOrder, Notation
+from service.reading.cells import holds
 
 TIMESTAMP = pa.timestamp("us")
 
@@ -47,12 +49,22 @@ _FORMS = [
 ]
 _COMMON_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?", re.ASCII)
 _SHORT_YEAR = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(?!\d)")
+_DAY_AND_TIME = (
+    r"^(?P<day>[^:]+) (?P<clock>\d\d?:\d\d)(?::(?P<second>[0-5]\d))?(?P<suffix>| ?[A-Za-z]+)$"
+)
+_ANY_DAY = datetime(2000, 1, 1)
+_LONGEST_DATE = 100
 
 
 def parse_date(text: str, order: DateOrder | None, pattern: str | None = None) -> datetime | None:
     """Read a date, in UTC if it has an offset. With no `order`, only one that needs none."""
     if pattern and (moment := parse_with_format(text, pattern)):
         return moment
+    return _parse_usual_date(text, order) if len(text) <= _LONGEST_DATE else None
+
+
+@lru_cache(maxsize=2**15)  # The same days come up in every batch.
+def _parse_usual_date(text: str, order: DateOrder | None) -> datetime | None:
     if _COMMON_ISO.fullmatch(text):
         with suppress(ValueError):
             return datetime.fromisoformat(text)
@@ -110,8 +122,8 @@ def read_date(text: str, notation: Notation) -> datetime:
     raise ValueError(text)
 
 
-def read_iso_dates(cells: pa.Array, notation: Notation) -> pa.Array:
-    """`read_date` at Arrow's speed, for a column that is all ISO 8601; otherwise nulls."""
+def read_ordinary_dates(cells: pa.Array, notation: Notation) -> pa.Array:
+    """`read_date` at Arrow's speed. Whatever is out of the ordinary comes back null."""
     if not notation.date_format:
         for kind in (TIMESTAMP, pa.timestamp("us", "UTC")):
             with suppress(pa.ArrowInvalid, OverflowError, ValueError):
@@ -120,4 +132,20 @@ def read_iso_dates(cells: pa.Array, notation: Notation) -> pa.Array:
                 values = cells.cast(kind).cast(TIMESTAMP)
                 pc.min_max(values).as_py()  # Arrow has a year 0, and Python does not.
                 return values
+        if holds(cells, b":"):
+            return _add_days_and_times(cells, notation.date_order)
     return pa.nulls(len(cells), TIMESTAMP)
+
+
+def _add_days_and_times(cells: pa.Array, order: DateOrder | None) -> pa.Array:
+    """Moments seldom repeat, but their days and their minutes do."""
+
+    def read(*parts: pa.Array | str) -> pa.Array:
+        encoded = pc.binary_join_element_wise(*parts, "").dictionary_encode()
+        moments = [parse_date(text, order) for text in encoded.dictionary.to_pylist()]
+        return pa.array(moments, TIMESTAMP).take(encoded.indices)
+
+    day, clock, second, suffix = pc.extract_regex(cells, _DAY_AND_TIME).flatten()
+    minutes = pc.subtract(read(f"{_ANY_DAY.date()} ", clock, suffix), _ANY_DAY)
+    seconds = pc.utf8_lpad(second, 1, "0").cast(pa.int64()).cast(pa.duration("s"))
+    return pc.add(pc.add(read(day, " 0:00"), minutes), seconds)

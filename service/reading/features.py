@@ -12,12 +12,12 @@ import pyarrow as pa
 from models.columns import Column
 from models.errors import MAX_REPORTED, CellError, InvalidInputError, quote_names
 from service.reading.adaptation import adapt_columns, adapt_to_value
-from service.reading.cells import spell, tidy
+from service.reading.cells import filled_rows, spell, tidy
 from service.reading.conversion import ARROW_TYPES, Value, convert, convert_cell
 from service.reading.formats import open_table
 from service.reading.inference import renotate
 from service.reading.options import Limits, Parsing, ReadOptions
-from service.reading.rows import filled_rows, rows_above_foot
+from service.reading.rows import rows_above_foot
 from service.reading.table import (
     Batch,
     RawTable,
@@ -112,9 +112,9 @@ def _locate(wanted: list[str], table: RawTable, trained: Parsing) -> list[int]:
 def _select(table: RawTable, positions: list[int], limits: Limits, trained: Parsing) -> list[Batch]:
     batches = []
     rows = data_rows = 0
-    for whole in table.tidy_batches(limits):
+    for whole in table.batches_within(limits, {}):
         whole = replace(whole, first_row=rows)
-        filled = filled_rows(whole)
+        filled = filled_rows(whole.cells)
         if whole.short is not None and not trained.short_rows and (whole.short & filled).any():
             raise InvalidInputError(
                 "ragged_rows",

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from models.columns import Column, DateOrder, DecimalMark, Notation
 from models.errors import InvalidInputError, Notice
 from service.reading.conventions import agreed, ambiguous_dates, ambiguous_numbers
@@ -22,6 +24,8 @@ class Guess:
     warning: Notice | None = None
     rival: Column | None = None
     refusal: InvalidInputError | None = None
+    plain: pa.DataType | None = None
+    """The type of a column of bare numbers, whose text has no more to tell."""
 
 
 def guess_columns(
@@ -83,7 +87,11 @@ def _guess_numbers(
     if guess.notation.unit == "%":
         message = f"Column {column.name!r} holds percentages: 12% is read as 12, not 0.12."
         return Guess(guess, Notice(code="percent_column", message=message))
-    return Guess(guess)
+    if guess.notation.unit or guess.notation.thousands or not fit.fitting or fit.strays:
+        return Guess(guess)
+    if all(group.cell.lstrip("-").isdigit() for group in fit.fitting):
+        return Guess(guess, plain=pa.int64())
+    return Guess(guess, plain=pa.float64() if decimal == "." else None)
 
 
 def _choose_decimal(

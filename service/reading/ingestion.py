@@ -5,11 +5,9 @@ when a later cell overturns a guess is the file read again.
 """
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from models.columns import ColumnProfile, ColumnType
@@ -25,10 +23,12 @@ from service.reading.profile import profile_column
 from service.reading.rows import DataRows
 from service.reading.survey import Sample, Survey
 from service.reading.table import RawTable, Request, scratch_folder
+from service.reading.threads import in_parallel
 
 # A guess settles in two passes, three at worst. Whatever it then cannot read is reported.
 _MOST_PASSES = 4
 _ROWS_WORTH_THREADS = 100_000
+_MOST_ROWS_IN_BATCH = 65_536
 
 
 def ingest(source: Path, destination: Path, options: ReadOptions, limits: Limits) -> TableSummary:
@@ -54,18 +54,18 @@ class _Ingestion:
         self._samples = [Sample() for _ in table.names]
 
     def run(self) -> TableSummary:
-        for sample, cells in zip(self._samples, self._rows.first().cells, strict=True):
-            sample.draw(cells, np.flatnonzero(present(cells)), "read")
+        for sample, cells in zip(self._samples, self._rows.first.cells, strict=True):
+            sample.draw(cells, present(cells), "read")
         evidence = list(map(self._examine, range(len(self._samples))))
         guesses = self._guess(evidence)
         for attempt in range(1, _MOST_PASSES + 1):
             kept = self._kept()
             surveys = list(map(Survey, guesses, self._samples))
             self._write({position: surveys[position] for position in kept})
-            for position, survey in enumerate(surveys):
-                if survey.has_news:
-                    evidence[position] = self._examine(position)
-            revised = self._guess(evidence)
+            news = [position for position, survey in enumerate(surveys) if survey.has_news]
+            for position in news:
+                evidence[position] = self._examine(position)
+            revised = self._guess(evidence) if news else guesses
             if self._rows.leave_out_foot(self._stored()):
                 self._samples = [Sample() for _ in self._samples]
             elif kept == self._kept() and all(map(Survey.stands, surveys, revised)):
@@ -79,7 +79,7 @@ class _Ingestion:
         return self._summarise({at: (guesses[at], surveys[at]) for at in kept})
 
     def _examine(self, position: int) -> Evidence:
-        return Evidence(self._samples[position].cells, self._forced[position], self._options)
+        return Evidence(self._samples[position].cells(), self._forced[position], self._options)
 
     def _guess(self, evidence: list[Evidence]) -> list[Guess]:
         columns = dict(zip(self._table.names, evidence, strict=True))
@@ -93,10 +93,11 @@ class _Ingestion:
     def _write(self, surveys: dict[int, Survey]) -> None:
         columns = [survey.guess.column for survey in surveys.values()]
         schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
+        plain = {at: survey.guess.plain for at, survey in surveys.items() if survey.guess.plain}
         with pa.ipc.new_file(str(self._destination), schema) as writer:
-            for batch in self._rows:
+            for batch in self._rows.batches(plain):
                 values = [survey.read(batch.cells[at], batch) for at, survey in surveys.items()]
-                writer.write_batch(pa.record_batch(values, schema=schema))
+                writer.write_table(pa.table(values, schema=schema), _MOST_ROWS_IN_BATCH)
 
     def _stored(self) -> pa.Table:
         with pa.memory_map(str(self._destination)) as mapped:
@@ -114,9 +115,8 @@ class _Ingestion:
                 warnings=[notice for notice in (survey.warning(), guess.warning) if notice],
             )
 
-        with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
-            large = stored.num_rows > _ROWS_WORTH_THREADS
-            profiles = list(pool.map(profile, results) if large else map(profile, results))
+        each = in_parallel if stored.num_rows > _ROWS_WORTH_THREADS else map
+        profiles = list(each(profile, results))
         warnings = [*self._table.warnings, *self._renamed(), *self._rows.warnings()]
         warnings += [notice for profile in profiles for notice in profile.warnings]
         return TableSummary(

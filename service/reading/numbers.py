@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from models.columns import DecimalMark, Notation
-from service.reading.cells import EXACT_INTEGERS, Mask, offsets, raw_bytes, without
+from service.reading.cells import EXACT_INTEGERS, Mask, offsets, raw_bytes, translated, without
 
 OTHER_MARK: dict[DecimalMark, DecimalMark] = {".": ",", ",": "."}
 
@@ -19,6 +19,7 @@ _CURRENCY = r"(?:US|R|A|C|NZ|HK)?\$|[€£¥₹₩₽₺₪₫฿¢]|USD|EUR|GBP
 # A closed list, and single letters only after a space: 12B is a seat and "2 Story" a level.
 _MEASURE = r"[%‰元円]|°[CF]?|zł|Kč|kr|[km]g|lbs?|oz|[kcm]m|km/h|mph|ft|ml|kWh?|m²|(?<= )[gmlsh]"
 _ASCII_FORMS = str.maketrans("０１２３４５６７８９．，－＋％＄−–’\u2009", "0123456789.,-+%$--' ")
+_SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{16,}")
 _WORDS_FOR_INFINITY = {"inf", "infinity", "∞"}
 
@@ -73,7 +74,7 @@ def parse_number(text: str, decimal: DecimalMark) -> Number | None:
 
 
 def is_number(text: str) -> bool:
-    return any(parse_number(text, mark) for mark in OTHER_MARK)
+    return bool(_PLAIN["."].fullmatch(text) or parse_number(text, ",") or parse_number(text, "."))
 
 
 def is_code(text: str) -> bool:
@@ -99,14 +100,23 @@ def read_number(text: str, notation: Notation) -> float:
 def read_ordinary_numbers(cells: pa.Array, notation: Notation) -> pa.Array:
     """`read_number` at Arrow's speed. Whatever is out of the ordinary comes back null."""
     values = None
-    if not pa.types.is_string(cells.type):
+    if cells.type == pa.float64():
+        values = cells
+    elif not pa.types.is_string(cells.type):
         values = cells.cast(pa.float64(), safe=False)
-    elif notation.decimal != "," and not notation.thousands and not notation.unit:
+    elif not notation.thousands and not notation.unit:
         with suppress(pa.ArrowInvalid):
-            values = cells.cast(pa.float64())
+            pointed = translated(cells, _SWAPPED_MARKS) if notation.decimal == "," else cells
+            values = pointed.cast(pa.float64())
     if values is None:
         values = _undecorate(cells, notation).cast(pa.float64())
-    return without(values, ~np.isfinite(values.to_numpy(zero_copy_only=False)))
+    return values if all_finite(values) else without(values, ~np.isfinite(np.asarray(values)))
+
+
+def all_finite(values: pa.Array) -> bool:
+    """Whether no value is infinite or NaN. False may be a false alarm, from under a null."""
+    floats = np.frombuffer(values.buffers()[1], np.float64, len(values), 8 * values.offset)
+    return bool(np.isfinite(floats).all())
 
 
 def _undecorate(cells: pa.Array, notation: Notation) -> pa.Array:

@@ -24,6 +24,7 @@ _MOST_LEVELS = 100_000
 _SLAB_BYTES = 16 * 1024**2
 _SAMPLE_SIZE = 20_000
 _BINS = 20
+_STEPS = np.arange(1, _BINS) / _BINS
 _TOP = 10
 _KEY = re.compile(r"[^\s0-9]*[0-9]\S*")
 
@@ -45,36 +46,39 @@ def profile_column(
 
 def _describe_numbers(name: str, values: pa.ChunkedArray) -> Facts:
     count = len(values) - values.null_count
-    sample = _sorted_sample(values)
-    low, high = _range(values)
-    whole = bool((sample == np.rint(sample)).all()) and all(
-        (slab == np.rint(slab)).all() for slab in _floats(values)
+    sample, low, high = _sample_and_range(values)
+    whole = bool((sample == np.rint(sample)).all()) and (
+        len(sample) == count or all((slab == np.rint(slab)).all() for slab in _floats(values))
     )
     # Scaling by a power of two is exact, and keeps the squares of 1e300 or 1e-300 in range.
-    scale = 2.0 ** min(max(math.frexp(max(-low, high))[1], -1000), 1023)
-    centre = float((sample / scale).mean())
+    scale = 2.0 ** min(max(math.frexp(max(-low, high))[1], -1000), 1000)
+    edges = _edges(low, high, scale)
+    if whole and high - low < _BINS:
+        edges = _distinct_edges(np.arange(high - low + 2) + (low - 0.5))
+    scaled = sample / scale
+    centre = float(scaled.sum()) / len(scaled)
     total = squares = 0.0
-    for slab in _floats(values):
-        deviations = slab / scale
+    counts, shifted_edges = np.zeros(len(edges) - 1, np.intp), edges / scale - centre
+    for slab in [sample] if len(sample) == count else _floats(values):
+        deviations = slab * (1 / scale)
         deviations -= centre
         total += float(deviations.sum())
-        squares += float(np.square(deviations, out=deviations).sum())
+        squares += float(deviations @ deviations)
+        counts += _count_between(deviations, shifted_edges)
     std = math.sqrt(max(squares - total**2 / count, 0) / max(count - 1, 1)) * scale
     ranks = np.array([0.25, 0.5, 0.75]) * (len(sample) - 1)
-    quartiles = np.interp(ranks, np.arange(len(sample)), sample / scale) * scale
-    edges = np.linspace(low / scale, high / scale, _BINS + 1) * scale
-    if whole and high - low < _BINS:
-        edges = np.arange(high - low + 2) + (low - 0.5)
-    unique = bool((sample[1:] != sample[:-1]).all())
-    key = whole and unique and not values.null_count
+    quartiles = np.interp(ranks, np.arange(len(sample)), scaled) * scale
+    repeats = np.count_nonzero(sample[1:] == sample[:-1])
+    is_varied = len(sample) - repeats > _MOST_NUMBERS
+    key = whole and not repeats and not values.null_count
     return {
-        **_count_numbers(values, sample),
+        **({"distinct": None} if is_varied else _frequencies(*_count(values, _MOST_NUMBERS))),
         "min": low,
         "max": high,
         "mean": min(max((centre + total / count) * scale, low), high),
         "std": 0.0 if low == high else std if math.isfinite(std) else None,
         "quartiles": quartiles.tolist(),
-        "histogram": _histogram(values, edges),
+        "histogram": Histogram(edges=edges.tolist(), counts=counts.tolist()),
         "whole": whole,
         "identifier": key and is_identifier(name, count, counter=high - low == count - 1),
         "warnings": [far_marker(name, sample, values), serial_dates(name, low, high)],
@@ -84,14 +88,16 @@ def _describe_numbers(name: str, values: pa.ChunkedArray) -> Facts:
 def _describe_dates(values: pa.ChunkedArray) -> Facts:
     low, high = (bound.as_py() for bound in pc.min_max(values).values())
     ticks = values.cast(pa.int64())
-    histogram = _histogram(ticks, np.linspace(*_range(ticks), _BINS + 1))
-    bins = len(histogram.counts)
+    _, first, last = _sample_and_range(ticks)
+    tick_edges = _edges(first, last, 1)
+    counts = np.sum([_count_between(slab, tick_edges) for slab in _floats(ticks)], axis=0)
+    bins = len(counts)
     edges = [(low + (high - low) / bins * step).isoformat() for step in range(bins)]
     return {
         **_frequencies(*_count(values, _MOST_NUMBERS)),
         "min": low.isoformat(),
         "max": high.isoformat(),
-        "histogram": Histogram(edges=[*edges, high.isoformat()], counts=histogram.counts),
+        "histogram": Histogram(edges=[*edges, high.isoformat()], counts=counts.tolist()),
     }
 
 
@@ -131,32 +137,33 @@ def _floats(values: pa.ChunkedArray) -> Iterator[Floats]:
             yield np.asarray(piece.drop_null() if piece.null_count else piece, np.float64)
 
 
-def _range(values: pa.ChunkedArray) -> tuple[float, float]:
-    lows, highs = zip(*((slab.min(), slab.max()) for slab in _floats(values)), strict=True)
-    return float(min(lows)), float(max(highs))
-
-
-def _sorted_sample(values: pa.ChunkedArray) -> Floats:
-    """Every value of a small column; an even share of a large one."""
+def _sample_and_range(values: pa.ChunkedArray) -> tuple[Floats, float, float]:
+    """The sorted sample has every value of a small column, and an even share of a large one."""
     step = ((len(values) - values.null_count) // _SAMPLE_SIZE) | 1
-    return np.sort(np.concatenate([slab[::step].copy() for slab in _floats(values)]))
+    parts = [(slab.min(), slab.max(), slab[::step].copy()) for slab in _floats(values)]
+    lows, highs, samples = zip(*parts, strict=True)
+    return np.sort(np.concatenate(samples)), float(min(lows)), float(max(highs))
 
 
-def _histogram(values: pa.ChunkedArray, edges: Floats) -> Histogram:
-    edges = np.unique(edges)
-    edges = edges if len(edges) > 1 else edges.repeat(2)
-    counts = np.zeros(len(edges) - 1, np.int64)
-    for slab in _floats(values):
-        below = np.sort(slab).searchsorted(edges)
-        below[0], below[-1] = 0, len(slab)
-        counts += below[1:] - below[:-1]
-    return Histogram(edges=edges.tolist(), counts=counts.tolist())
+def _edges(low: float, high: float, scale: float) -> Floats:
+    inner = (low / scale + (high / scale - low / scale) * _STEPS) * scale
+    return _distinct_edges(np.array([low, *inner.tolist(), high]))
 
 
-def _count_numbers(values: pa.ChunkedArray, sample: Floats) -> Facts:
-    if np.count_nonzero(sample[1:] != sample[:-1]) >= _MOST_NUMBERS:
-        return {"distinct": None}
-    return _frequencies(*_count(values, _MOST_NUMBERS))
+def _distinct_edges(edges: Floats) -> Floats:
+    """Values that differ only in their last digits leave no room for bins."""
+    return edges if (edges[1:] > edges[:-1]).all() else edges[[0, -1]]
+
+
+def _count_between(values: Floats, edges: Floats) -> NDArray[np.intp]:
+    """`np.histogram`, for values within even edges, at a fraction of its cost."""
+    bins, span = len(edges) - 1, float(edges[-1] - edges[0])
+    places = values - edges[0]
+    # The nudge puts a value on an edge into the bin above, however the product is rounded.
+    places *= bins / span * (1 + 1e-12) if span else 0
+    counts = np.bincount(places.astype(np.intp), minlength=bins + 1)
+    counts[bins - 1] += counts[bins]
+    return counts[:bins]
 
 
 def _count(values: pa.ChunkedArray, most: int) -> tuple[pa.Array, NDArray[np.int64], bool]:

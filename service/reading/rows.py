@@ -3,18 +3,16 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain, islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.errors import Notice
-from service.reading.cells import Mask, present
+from service.reading.cells import filled_rows
 from service.reading.options import Limits
-from service.reading.table import Batch, RawTable, no_rows
+from service.reading.table import Batch, PlainNumbers, RawTable, no_rows
 
 _MOST_NOTES = 10
 _REMARK = re.compile(r"^[`#*(©]|: |\S+ \S+ \S+ \S")
@@ -31,21 +29,19 @@ class DataRows:
         self.empty = self.short = self.footer = self._short_notes = 0
         self._first_short = ""
         self._foot: tuple[int, str] | None = None
-        self._batches = self._read()
-        self._head = list(islice(self._batches, 2))
-        self._small = len(self._head) < 2
-        if not self._head:
+        self._numbers: dict[int, pa.DataType] = {}
+        batches = self._read()
+        if not (head := list(islice(batches, 1))):
             raise no_rows()
-        self._last = self._head[0]
+        self.first = self._last = head[0]
+        self._begun: Iterator[Batch] | None = chain(head, batches)
 
-    def first(self) -> Batch:
-        return self._head[0]
-
-    def __iter__(self) -> Iterator[Batch]:
-        head, rest = self._head, self._batches
-        if not self._small:
-            self._head, self._batches = [], self._read()
-        for batch in chain(head, rest if self._small else _read_ahead(rest)):
+    def batches(self, numbers: PlainNumbers) -> Iterator[Batch]:
+        # The first pass is already under way, and sees this change.
+        self._numbers.clear()
+        self._numbers.update(numbers)
+        batches, self._begun = self._begun or self._read(), None
+        for batch in batches:
             self._last = batch
             if self._foot:
                 batch = batch.above(self._foot[0])
@@ -54,8 +50,8 @@ class DataRows:
 
     def _read(self) -> Iterator[Batch]:
         self.empty = self.short = rows = 0
-        for whole in self._table.tidy_batches(self._limits):
-            batch = replace(whole.keep(filled_rows(whole)), first_row=rows)
+        for whole in self._table.batches_within(self._limits, self._numbers):
+            batch = replace(whole.keep(filled_rows(whole.cells)), first_row=rows)
             self.empty += len(whole) - len(batch)
             rows += len(batch)
             if batch.short is not None and batch.short.any():
@@ -96,16 +92,6 @@ class DataRows:
             yield Notice(code="footer_rows", message=message)
 
 
-def filled_rows(batch: Batch) -> Mask:
-    """Mark the rows that hold a value."""
-    filled = np.zeros(len(batch), np.bool_)
-    for cells in batch.cells:
-        filled |= present(cells)
-        if not cells.null_count:
-            break
-    return filled
-
-
 def rows_above_foot(last: Batch, adds_up: Callable[[int], bool]) -> int:
     """Count the last batch's rows without notes, nor a total that `adds_up` the rows so far."""
     rows = len(last)
@@ -132,12 +118,3 @@ def _adds_up(stored: pa.Table) -> bool:
     numbers = (values for values in stored.columns if values.type == pa.float64())
     ends = ((values[-1].as_py(), pc.sum(values[:-1]).as_py()) for values in numbers)
     return any(last and rest and math.isclose(last, rest, rel_tol=1e-3) for last, rest in ends)
-
-
-def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Parse the next batch in a second thread while the caller works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = pool.submit(next, batches, None)
-            yield batch

@@ -1,7 +1,7 @@
 """What every format gives the rest of the reader: named columns of cells, in batches."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,11 +13,14 @@ import pyarrow as pa
 
 from models.columns import Column
 from models.errors import CellError, InvalidInputError, Notice
-from service.reading.cells import Indices, Mask, excerpt, offsets, tidy, tidy_all
+from service.reading.cells import Indices, Mask, excerpt, offsets, tidy
 from service.reading.conversion import EXPECTED
 from service.reading.options import Limits, Parsing, ReadOptions
 
 _LONGEST_NAME = 256
+
+# Columns, by position, that a format may give as numbers of this type if their text is plain.
+PlainNumbers = Mapping[int, pa.DataType]
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows from `first_row` on. Cells are strings, or numbers where the format has them."""
+    """Rows from `first_row` on. Cells are tidy strings, or numbers where the format has them."""
 
     cells: list[pa.Array]
     lines: Indices | None = None
@@ -88,7 +91,7 @@ class RawTable:
     """A file that is open for reading. `batches` starts from the top at each call."""
 
     header: list[str]
-    batches: Callable[[], Iterator[Batch]]
+    batches: Callable[[PlainNumbers], Iterator[Batch]]
     parsing: Parsing
     warnings: list[Notice] = field(default_factory=list)
 
@@ -111,9 +114,9 @@ class RawTable:
             names.append(name)
         return names
 
-    def tidy_batches(self, limits: Limits) -> Iterator[Batch]:
+    def batches_within(self, limits: Limits, numbers: PlainNumbers) -> Iterator[Batch]:
         decoded = 0
-        for batch in self.batches():
+        for batch in self.batches(numbers):
             for name, cells in zip(self.names, batch.cells, strict=True):
                 size = cells.nbytes
                 decoded += size
@@ -122,7 +125,7 @@ class RawTable:
                     limits.check_cell(longest, f"A value of column {name!r}")
             limits.check_size(decoded)
             if len(batch):
-                yield replace(batch, cells=[tidy_all(cells) for cells in batch.cells])
+                yield batch
 
 
 def generated_name(position: int) -> str:

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from service.reading.cells import spell
+from service.reading.cells import present, spell, tidy_all, without
 from service.reading.options import Format, Limits, Parsing
-from service.reading.table import Batch, RawTable, Request, damaged
+from service.reading.table import Batch, PlainNumbers, RawTable, Request, damaged
+from service.reading.threads import in_parallel
 
 _BATCH_BYTES = 16 * 1024**2
 _VALUE_BYTES = 8
@@ -45,7 +46,7 @@ def read_parquet(path: Path, request: Request) -> RawTable:
             for group in range(len(groups)):
                 yield from file.iter_batches(rows, row_groups=[group])
 
-    return _table("parquet", schema, batches, limits)
+    return table_of_batches("parquet", schema, batches, limits)
 
 
 def read_arrow(path: Path, request: Request) -> RawTable:
@@ -63,7 +64,7 @@ def read_arrow(path: Path, request: Request) -> RawTable:
     with _refusing_damage("arrow"):
         schema = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(content).schema
         _check_expansion(content, request.limits)
-    return _table("arrow", schema, batches, request.limits)
+    return table_of_batches("arrow", schema, batches, request.limits)
 
 
 def _values_in(group: pq.RowGroupMetaData) -> int:
@@ -94,35 +95,44 @@ def _refusing_damage(kind: Format) -> Iterator[None]:
         raise damaged(kind.title(), error) from error
 
 
-def _table(
+def table_of_batches(
     kind: Format, schema: pa.Schema, source: Callable[[], Iterator[pa.RecordBatch]], limits: Limits
 ) -> RawTable:
-    def pieces() -> Iterator[tuple[int, list[pa.Array]]]:
+    def pieces() -> Iterator[tuple[int, pa.RecordBatch]]:
         total = 0
+        for batch in source():
+            limits.check_size(total + batch.num_rows * batch.num_columns * _VALUE_BYTES)
+            batch.validate(full=True)
+            size = sum(map(_decoded_size, batch.columns))
+            limits.check_size(total := total + size)
+            step = max(1, _BATCH_BYTES * batch.num_rows // max(size, 1))
+            for start in range(0, batch.num_rows if size else 0, step):
+                piece = batch.slice(start, step)
+                yield size * len(piece) // len(batch), piece
+
+    def batches(_: PlainNumbers) -> Iterator[Batch]:
         with _refusing_damage(kind):
-            for batch in source():
-                limits.check_size(total + batch.num_rows * batch.num_columns * _VALUE_BYTES)
-                batch.validate(full=True)
-                size = sum(map(_decoded_size, batch.columns))
-                limits.check_size(total := total + size)
-                step = max(1, _BATCH_BYTES * batch.num_rows // max(size, 1))
-                for start in range(0, batch.num_rows if size else 0, step):
-                    piece = batch.slice(start, step)
-                    yield size * len(piece) // len(batch), list(map(_cells, piece.columns))
+            yield from in_parallel(_joined, _gathered(pieces()))
 
     with _refusing_damage(kind):
-        return RawTable(schema.names, lambda: _joined(pieces()), Parsing(format=kind))
+        return RawTable(schema.names, batches, Parsing(format=kind))
 
 
-def _joined(pieces: Iterator[tuple[int, list[pa.Array]]]) -> Iterator[Batch]:
+def _gathered(pieces: Iterator[tuple[int, pa.RecordBatch]]) -> Iterator[list[pa.RecordBatch]]:
     """Gather small pieces, each with its size, since every batch has a fixed cost."""
     held, held_size = [], 0
-    for size, columns in chain(pieces, [(_BATCH_BYTES, [])]):
-        held += [columns] if columns else []
-        held_size += size
-        if held and held_size >= _BATCH_BYTES // 2:
-            yield Batch([pa.concat_arrays(parts) for parts in zip(*held, strict=True)])
+    for size, piece in pieces:
+        held.append(piece)
+        if (held_size := held_size + size) >= _BATCH_BYTES // 2:
+            yield held
             held, held_size = [], 0
+    if held:
+        yield held
+
+
+def _joined(pieces: list[pa.RecordBatch]) -> Batch:
+    columns = zip(*(map(_cells, piece.columns) for piece in pieces), strict=True)
+    return Batch([tidy_all(pa.concat_arrays(parts)) for parts in columns])
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -141,7 +151,8 @@ def _cells(values: pa.Array) -> pa.Array:
         values = values.dictionary_decode()
     kind = values.type
     if pa.types.is_floating(kind):
-        return values.cast(pa.float64())
+        values = values.cast(pa.float64())
+        return without(values, np.isnan(np.asarray(values)) & present(values))
     if pa.types.is_integer(kind):
         return values
     if pa.types.is_timestamp(kind):

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import os
 import re
 import shutil
 import zlib
@@ -9,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import chardet
+import numpy as np
 
 from models.errors import InvalidInputError, Notice, UnsupportedFormatError
 from service.reading.cells import tidy
@@ -19,6 +21,7 @@ _CANDIDATES = (
     *("cp1250", "cp1251", "cp1252", "gb18030", "cp932", "cp949"),
 )
 _BLOCK_BYTES = 1024**2
+_TELLING_BYTES = 16 * 1024
 # Tables shrink about tenfold and sparse ones a hundredfold; only filler nears gzip's 1,000.
 _MOST_EXPANSION = 300
 _ANY_EXPANSION_BYTES = 512 * 1024**2
@@ -79,9 +82,11 @@ def wrong_encoding(encoding: str) -> InvalidInputError:
 def _telling_bytes(path: Path) -> bytes:
     """The part of the file to show chardet: ASCII says nothing, and may go on for gigabytes."""
     with path.open("rb") as file:
-        for block in iter(partial(file.read, 16 * 1024), b""):
+        for block in iter(partial(file.read, 256 * 1024), b""):
             if not block.isascii():
-                return block + file.read(64 * 1024)
+                first = int(np.argmax(np.frombuffer(block, np.uint8) > 127))
+                file.seek(first - first % _TELLING_BYTES - len(block), os.SEEK_CUR)
+                return file.read(5 * _TELLING_BYTES)
         file.seek(0)
         return file.read(4096)
 

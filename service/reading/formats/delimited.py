@@ -3,18 +3,19 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice, tee
 from pathlib import Path
-
-import pyarrow as pa
+from typing import TextIO
 
 from models.errors import InvalidInputError, Notice
 from service.reading.cells import excerpt, tidy
 from service.reading.formats.decoding import wrong_encoding
 from service.reading.formats.dialect import Dialect, declared_delimiter, detect_dialect
 from service.reading.formats.layout import find_layout
-from service.reading.formats.scanning import Body, check_quotes, open_lines, scan
+from service.reading.formats.scanning import Body, scan
+from service.reading.formats.splitting import Text, escapes_quotes, unclosed_quote
 from service.reading.options import Parsing
 from service.reading.table import RawTable, Request, no_rows
 
@@ -25,11 +26,14 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def read(path: Path, request: Request) -> RawTable:
-    _, lines = _first_lines(path, request)
+    skipped, lines = _first_lines(path, request)
     declared = declared_delimiter(lines[0])
     dialect = detect_dialect(lines[1:] if declared else lines, request, declared)
+    text = Text(path)
+    if request.options.escape is None and escapes_quotes(text, text.after_lines(skipped), dialect):
+        dialect = replace(dialect, escape="\\")
     found = {"delimiter": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
-    if _needs_rewriting(path, lines, dialect):
+    if _needs_rewriting(text, lines, dialect):
         path, dialect = write_rows(_respaced(path, dialect), request, "surrogateescape"), Dialect()
     table = read_rows(path, request, dialect, hinted=bool(declared))
     table.parsing = table.parsing.model_copy(update=found)
@@ -61,7 +65,7 @@ def read_rows(path: Path, request: Request, dialect: Dialect, *, hinted: bool = 
     width = max(len(record.cells) for record in records[start:])
     request.limits.check_width(width)
     named = len(top.cells) if has_header else width
-    check_quotes(dialect, lines[top.start : top.stop], skipped + top.start + 1)
+    _check_quotes(dialect, lines[top.start : top.stop], skipped + top.start + 1)
     if has_header and any(map(_UNDECODED.search, top.cells)):
         raise wrong_encoding("utf-8")
     first_line = records[start + has_units].stop if has_header else top.start
@@ -80,6 +84,11 @@ def read_rows(path: Path, request: Request, dialect: Dialect, *, hinted: bool = 
     return RawTable(header, partial(scan, body, request.limits), parsing, warnings)
 
 
+def _open_lines(path: Path) -> TextIO:
+    # Bad bytes are kept as they are, for Arrow to refuse.
+    return path.open(encoding="utf-8-sig", errors="surrogateescape", newline="")
+
+
 def _first_lines(path: Path, request: Request) -> tuple[int, list[str]]:
     """The number of lines skipped on request, and a sample of the lines after them."""
     skipped = request.options.skip_rows or 0
@@ -87,7 +96,7 @@ def _first_lines(path: Path, request: Request) -> tuple[int, list[str]]:
     longest = limits.max_cell_bytes + 100 * limits.max_columns + 16 * 1024**2
     lines: list[str] = []
     size = filled = 0
-    with open_lines(path) as text:
+    with _open_lines(path) as text:
         for line in islice(iter(partial(text.readline, longest), ""), skipped, None):
             if len(line) == longest:
                 limits.check_cell(longest, f"Line {skipped + len(lines) + 1}")
@@ -103,25 +112,30 @@ def _first_lines(path: Path, request: Request) -> tuple[int, list[str]]:
     return skipped, lines
 
 
-def _needs_rewriting(path: Path, lines: list[str], dialect: Dialect) -> bool:
+def _needs_rewriting(text: Text, lines: list[str], dialect: Dialect) -> bool:
     """Arrow knows neither runs of spaces as one delimiter, nor a quote after a space."""
     if dialect.delimiter == " ":
-        return True
+        return text.holds(" ", slice(0, 1)) or any(map(text.holds, ("  ", "\n ", "\r ")))
     spaced = f"{dialect.delimiter} "
     if not dialect.quote or 2 * sum(spaced in line for line in lines) <= len(lines):
         return False
-    with pa.memory_map(str(path)) as mapped:
-        pattern = f"{re.escape(spaced)}+{re.escape(dialect.quote)}[^{re.escape(dialect.quote)}]"
-        return bool(re.search(pattern.encode(), mapped.read_buffer()))
+    pattern = f"{re.escape(spaced)}+{re.escape(dialect.quote)}[^{re.escape(dialect.quote)}]"
+    return text.holds(dialect.quote) and bool(re.search(pattern.encode(), text.view))
 
 
 def _respaced(path: Path, dialect: Dialect) -> Iterator[list[str]]:
-    with open_lines(path) as text:
+    with _open_lines(path) as text:
         lines = (line.strip() + "\n" for line in text) if dialect.delimiter == " " else text
         ahead, behind = tee(lines)
         for cells, start, stop in dialect.records(ahead):
-            check_quotes(dialect, list(islice(behind, stop - start)), start + 1)
+            _check_quotes(dialect, list(islice(behind, stop - start)), start + 1)
             yield cells
+
+
+def _check_quotes(dialect: Dialect, record: list[str], line: int) -> None:
+    """Refuse a row that runs over several lines only because of a stray quote."""
+    if len(record) > 1 and not dialect.is_well_formed(record):
+        raise unclosed_quote(line)
 
 
 def _warnings(titles: list[str], parsing: Parsing, request: Request) -> Iterator[Notice]:

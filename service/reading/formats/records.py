@@ -1,137 +1,174 @@
-"""JSON records and JSON Lines, decoded one record at a time."""
+"""JSON records and JSON Lines, turned into columns a block at a time."""
 
-import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from types import NoneType
+from typing import Any
 
-from models.errors import InvalidInputError
-from service.reading.cells import spell
+import pyarrow as pa
+
+from service.reading.cells import as_text, spell, tidy
+from service.reading.formats.columnar import table_of_batches
 from service.reading.formats.decoding import wrong_encoding
-from service.reading.formats.delimited import write_rows
-from service.reading.formats.dialect import Dialect
-from service.reading.formats.scanning import Body, scan
-from service.reading.options import Limits, Parsing
-from service.reading.table import Batch, RawTable, Request, no_rows
+from service.reading.formats.json_values import Values, invalid_json
+from service.reading.options import Limits
+from service.reading.table import RawTable, Request, no_rows
 
-_BLOCK_CHARACTERS = 1024**2
-# A document that wraps its records has to be decoded whole.
-_MOST_DOCUMENT_CHARACTERS = 128 * 1024**2
-_GAP = re.compile(r"(?:[\s,]|```[a-z]*|//.*\n)*")
-_DECODER = json.JSONDecoder(strict=False)
+_MOST_CELLS_IN_BLOCK = 1024**2
+_ARROW_TYPES = {
+    frozenset[type](): pa.null(),
+    frozenset({str}): pa.string(),
+    frozenset({bool}): pa.bool_(),
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+}
 
 
 def read(path: Path, request: Request) -> RawTable:
-    positions: dict[str, int] = {}
-
-    def cells(record: object) -> list[str]:
-        if not isinstance(record, dict):
-            raise _invalid(
-                f'it holds {spell(record)[:40]!r} where a record such as {{"a": 1}} goes'
-            )
-        for key in record:
-            positions.setdefault(key, len(positions))
-        request.limits.check_width(len(positions))
-        return [spell(record.get(key)) for key in positions] or [""]
-
+    blocks = _Blocks(request.scratch_file("blocks"), request.limits)
     try:
         with path.open(encoding="utf-8-sig") as text:
-            values = _Values(text, request.limits)
-            rows = write_rows(map(cells, _records(values)), request)
+            values = Values(text, request.limits)
+            blocks.write(_records(values))
     except UnicodeDecodeError as error:
         raise wrong_encoding("utf-8") from error
     except (RecursionError, ValueError) as error:
-        raise _invalid("a value is nested too deeply, or is too long a number") from error
-    if not positions:
-        raise no_rows()
-    body = Body(rows, Dialect(), 0, len(positions), len(positions))
-
-    def batches() -> Iterator[Batch]:
-        return (Batch(batch.cells) for batch in scan(body, request.limits))
-
-    parsing = Parsing(format="jsonl" if values.count > 1 and not values.in_array else "json")
-    return RawTable(list(positions), batches, parsing)
+        raise invalid_json("a value is nested too deeply, or is too long a number") from error
+    has_lines = values.count > 1 and not values.in_array
+    return table_of_batches(
+        "jsonl" if has_lines else "json", blocks.schema(), blocks.read, request.limits
+    )
 
 
-class _Values:
-    """The items of a top-level array, or else the top-level values."""
+class _Blocks:
+    """The last record may add a column or change its type, so the others wait in a file."""
 
-    def __init__(self, text: TextIO, limits: Limits) -> None:
-        self._text = text
-        self._limits = limits
-        self._buffer = ""
-        self._at = 0
-        self._lines_passed = 0
-        self.count = 0
-        self.in_array = self._peek() == "["
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self._path, self._limits = path, limits
+        self._types: dict[str, set[pa.DataType]] = {}
+        self._written: list[tuple[int, list[str]]] = []
 
-    def __iter__(self) -> Iterator[Any]:
-        self._at += self.in_array
-        while (following := self._peek()) != ("]" if self.in_array else ""):
-            if not following:
-                raise _invalid("it ends before its closing bracket")
-            self.count += 1
-            yield self._decode()
-        self._at += 1
-        if self.in_array and self._peek():
-            raise _invalid("more follows its closing bracket")
+    def write(self, blocks: Iterable[list[Any]]) -> None:
+        with pa.OSFile(str(self._path), "wb") as file:
+            for block in blocks:
+                keys = _keys(block)
+                self._limits.check_width(len(self._types.keys() | keys))
+                step = max(1, _MOST_CELLS_IN_BLOCK // (len(keys) or 1))
+                for start in range(0, len(block), step):
+                    self._write(block[start : start + step], keys, file)
+                    self._limits.check_size(file.tell())
 
-    def _peek(self) -> str:
-        while True:
-            if gap := _GAP.match(self._buffer, self._at):
-                self._at = gap.end()
-            if self._at < len(self._buffer) or not self._refill():
-                return self._buffer[self._at : self._at + 1]
+    def _write(self, records: list[dict[str, Any]], keys: list[str], file: pa.OSFile) -> None:
+        columns = [_column([record.get(key) for record in records]) for key in keys]
+        for key, cells in zip(keys, columns, strict=True):
+            self._types.setdefault(key, set()).update({cells.type} - {pa.null()})
+        batch = pa.record_batch(columns, names=[""] * len(keys))
+        with pa.ipc.new_stream(file, batch.schema) as stream:
+            stream.write_batch(batch)
+        self._written.append((len(records), keys))
 
-    def _decode(self) -> Any:
-        while True:
-            try:
-                value, self._at = _DECODER.raw_decode(self._buffer, self._at)
-            except json.JSONDecodeError as error:
-                line = self._lines_passed + error.lineno
-                # Only a fault at the very end, or an open string, can be the buffer's doing.
-                cut = error.pos > len(self._buffer) - 20 or "Unterminated" in error.msg
-                if not (cut and self._refill()):
-                    raise _invalid(f"line {line}: {error.msg}") from error
-            else:
-                return value
+    def schema(self) -> pa.Schema:
+        """A column whose type changes from block to block is read as text."""
+        if not self._types:
+            raise no_rows()
+        types = (
+            next(iter(each)) if len(each) == 1 else pa.string() for each in self._types.values()
+        )
+        return pa.schema(zip(map(tidy, self._types), types, strict=True))
 
-    def _refill(self) -> bool:
-        """Read on, doubling what is held so that a long value is not decoded over and over."""
-        self._lines_passed += self._buffer.count("\n", 0, self._at)
-        rest = self._buffer[self._at :]
-        self._limits.check_size(len(rest), _MOST_DOCUMENT_CHARACTERS)
-        more = self._text.read(max(_BLOCK_CHARACTERS, len(rest)))
-        self._buffer, self._at = rest + more, 0
-        return bool(more)
+    def read(self) -> Iterator[pa.RecordBatch]:
+        schema = self.schema()
+        step = max(1, _MOST_CELLS_IN_BLOCK // len(schema))
+        with pa.memory_map(str(self._path)) as file:
+            for rows, keys in self._written:
+                [batch] = pa.ipc.open_stream(file)
+                held, blank = dict(zip(keys, batch.columns, strict=True)), pa.nulls(rows)
+                for start in range(0, rows, step):
+                    columns = (held.get(key, blank)[start : start + step] for key in self._types)
+                    yield pa.record_batch(list(map(_as, columns, schema.types)), schema=schema)
 
 
-def _records(values: _Values) -> Iterator[object]:
-    stream = iter(values)
-    head = list(islice(stream, 2))
-    if len(head) == 1 and not values.in_array and isinstance(head[0], dict):
-        return _unwrap(head[0])
-    return chain(head, stream)
+def _keys(records: list[Any]) -> list[str]:
+    if set(map(type, records)) != {dict}:
+        odd = spell(next(record for record in records if not isinstance(record, dict)))
+        raise invalid_json(f'it holds {odd[:40]!r} where a record such as {{"a": 1}} goes')
+    return list(dict.fromkeys(chain.from_iterable(records)))
 
 
-def _unwrap(document: dict[str, Any]) -> Iterator[object]:
+def _column(values: list[Any]) -> pa.Array:
+    if (kind := _ARROW_TYPES.get(frozenset(map(type, values)) - {NoneType})) is not None:
+        with suppress(pa.ArrowInvalid, OverflowError, UnicodeEncodeError):
+            return pa.array(values, kind)
+    return pa.array([tidy(spell(value)) for value in values], pa.string())
+
+
+def _as(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    return as_text(cells) if kind == pa.string() else cells.cast(kind)
+
+
+def _records(values: Values) -> Iterator[list[Any]]:
+    blocks = iter(values)
+    head = list(islice(blocks, 2))
+    if values.count == 1 and not values.in_array and isinstance(head[0][0], dict):
+        return filter(None, [_unwrap(head[0][0])])
+    return chain(head, blocks)
+
+
+def _unwrap(document: dict[str, Any]) -> list[Any]:
     """The records of a lone object: those it wraps, those of its columns, or itself."""
     fields = list(document.values())
     lists = [field for field in fields if isinstance(field, list) and field]
     if len(wrapped := [field for field in lists if isinstance(field[0], dict)]) == 1:
-        return iter(wrapped[0])
+        return wrapped[0]
+    match document:
+        case {"columns": list(names), "data": [list(), *_] as rows}:  # pandas' orient="split"
+            return _named(list(map(spell, names)), rows)
     if fields and len(lists) == len(fields) and not any(isinstance(f[0], list) for f in lists):
         if len(set(map(len, lists))) > 1:
-            raise _invalid("its columns differ in length")
-        return (dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True))
+            raise invalid_json("its columns differ in length")
+        return _named(list(document), zip(*lists, strict=True))
+    if fields and all(isinstance(field, dict) for field in fields):
+        return _from_labelled(document)
     if any(isinstance(field, list | dict) for field in fields) and not any(
         isinstance(field, int | float) for field in fields
     ):
-        raise _invalid("it is one object of nested values. From pandas, use orient='records'")
-    return iter([document])
+        raise invalid_json("it is one object of nested values")
+    return [document]
 
 
-def _invalid(cause: str) -> InvalidInputError:
-    return InvalidInputError("invalid_json", f"The file is not JSON records: {cause}.")
+def _named(names: list[str], rows: Iterable[Any]) -> list[dict[str, Any]]:
+    rows = list(rows)
+    if any(not isinstance(row, list | tuple) or len(row) != len(set(names)) for row in rows):
+        raise invalid_json("its rows do not have one value for each column")
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _from_labelled(document: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    """An object of objects: pandas writes columns of labelled rows, or on request the reverse."""
+    turned: dict[str, dict[str, Any]] = {}
+    for outer, field in document.items():
+        for inner, value in field.items():
+            turned.setdefault(inner, {})[outer] = value
+    as_turned, as_it_is = _looks_like_rows(turned), _looks_like_rows(document)
+    if as_turned == as_it_is and not as_turned[0]:
+        raise invalid_json(
+            "it is an object of objects, which may be columns or rows. From pandas, use "
+            "orient='records'"
+        )
+    rows = turned if as_turned >= as_it_is else document
+    if all(map(str.isdigit, rows)):
+        return list(rows.values())
+    return [{"": label} | record for label, record in rows.items()]
+
+
+def _looks_like_rows(rows: dict[str, dict[str, Any]]) -> tuple[bool, bool, bool]:
+    """Signs, the strongest first: labels that count, types that differ, labels like numbers."""
+    counted = len(rows) > 0 and all(label == str(at) for at, label in enumerate(rows))
+    texts = (
+        {isinstance(cell, str) for cell in row.values() if cell is not None}
+        for row in rows.values()
+    )
+    return counted, any(len(each) > 1 for each in texts), all(label[:1].isdigit() for label in rows)

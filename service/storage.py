@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,12 +50,15 @@ class Storage(ABC):
         return f"{self._root}/{key}"
 
     @abstractmethod
-    def move_in(self, source: Path, key: str) -> None:
-        """Store a local file durably, and take it away."""
+    def move_all_in(self, sources: Mapping[str, Path]) -> None:
+        """Store local files durably, each under its key, and take them away."""
 
     @abstractmethod
     def local_path(self, key: str) -> Path:
         """The file on this machine's disk, where it can be memory-mapped."""
+
+    def move_in(self, source: Path, key: str) -> None:
+        self.move_all_in({key: source})
 
     def write(self, key: str, content: bytes) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -79,12 +83,15 @@ class Storage(ABC):
 
 
 class FolderStorage(Storage):
-    def move_in(self, source: Path, key: str) -> None:
-        destination = self.local_path(key)
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(source, destination)
-        # The row that points here is committed next, and must never outlive the file.
-        for path in (destination, *list(destination.parents)[: key.count("/")]):
+    def move_all_in(self, sources: Mapping[str, Path]) -> None:
+        changed: list[Path] = []
+        for key, source in sources.items():
+            destination = self.local_path(key)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(source, destination)
+            changed += [destination, *destination.parents[: key.count("/")]]
+        # The row that points here is committed next, and must never outlive the files.
+        for path in dict.fromkeys(changed):
             flush_to_disk(path)
 
     def local_path(self, key: str) -> Path:
@@ -97,9 +104,10 @@ class RemoteStorage(Storage):
         self._cache, self._room = cache, room
         cache.mkdir(parents=True, exist_ok=True)
 
-    def move_in(self, source: Path, key: str) -> None:
-        self._files.put_file(str(source), self._path(key))
-        source.unlink()
+    def move_all_in(self, sources: Mapping[str, Path]) -> None:
+        for key, source in sources.items():
+            self._files.put_file(str(source), self._path(key))
+            source.unlink()
 
     def local_path(self, key: str) -> Path:
         copy = self._cache / key.replace("/", "-")

@@ -1,4 +1,5 @@
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -24,32 +25,37 @@ from service.reading import ReadOptions, ingest
 from service.storage import Storage, flush_to_disk
 
 MAX_PREVIEW_CELLS = 2_000_000
+FLUSH_SECONDS = 0.1
 
 
 def create_dataset(context: Context, upload: Path, name: str, options: ReadOptions) -> DatasetRead:
     """`upload` lies in a temporary folder of its own."""
-    table = upload.with_name(files.TABLE)
+    database, storage, table = context.database, context.storage, upload.with_name(files.TABLE)
+    folder, size = files.folder_key(dataset_id := new_id("ds")), upload.stat().st_size
     with ThreadPoolExecutor(1) as pool:
-        flushed = pool.submit(flush_to_disk, upload)  # while it is parsed, rather than after
-        summary = context.assistants.call(
-            ingest, upload, table, options, reading_limits(context.settings)
-        )
-        flushed.result()
-    dataset = Dataset(
-        id=new_id("ds"),
-        name=name,
-        column_count=len(summary.columns),
-        bytes=upload.stat().st_size,
-        format_version=files.FORMAT_VERSION,
-        **summary.model_dump(mode="json"),
-    )
-    folder = files.folder_key(dataset.id)
-    with garbage.provisional(context.database, context.storage, folder, context.process_id):
-        context.storage.move_in(upload, f"{folder}/{files.ORIGINAL}")
-        context.storage.move_in(table, f"{folder}/{files.TABLE}")
-        with context.database.begin() as session:
-            garbage.keep(session, folder)
-            session.add(dataset)
+        limits = reading_limits(context.settings)
+        reading = pool.submit(context.assistants.call, ingest, upload, table, options, limits)
+        # Whatever waits for the disk is done while the file is parsed, rather than after.
+        flush_to_disk(upload)
+        with garbage.provisional(database, storage, folder, context.process_id):
+            while wait([reading], FLUSH_SECONDS).not_done:
+                with suppress(FileNotFoundError):
+                    flush_to_disk(table)
+            summary = reading.result()
+            dataset = Dataset(
+                id=dataset_id,
+                name=name,
+                column_count=len(summary.columns),
+                bytes=size,
+                format_version=files.FORMAT_VERSION,
+                **summary.model_dump(mode="json"),
+            )
+            storage.move_all_in(
+                {f"{folder}/{files.ORIGINAL}": upload, f"{folder}/{files.TABLE}": table}
+            )
+            with database.begin() as session:
+                garbage.keep(session, folder)
+                session.add(dataset)
     return DatasetRead.model_validate(dataset)
 
 

@@ -1,12 +1,14 @@
 """Receiving a file, as a form field or as the raw body, straight to disk."""
 
+import asyncio
+import io
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from anyio import to_thread
 from fastapi import Request
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 
@@ -16,7 +18,7 @@ from service.errors import BadRequestError
 from service.http.bodies import stream_within, too_large
 
 # Chunks are gathered up to this size, and then written off the event loop.
-WRITE_BYTES = 4 * 2**20
+WRITE_BYTES = 2 * 2**20
 FORM_OVERHEAD = 64 * 1024
 
 _BINARY = {"type": "string", "format": "binary"}
@@ -43,35 +45,54 @@ async def receive_file(request: Request, limit: int) -> AsyncIterator[Upload]:
     """The file lies in a folder of its own, which is removed when the block ends."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "upload")
-        with path.open("wb") as file:
+        with path.open("wb") as file, ThreadPoolExecutor(1) as writer:
+            spool = _Spool(file, writer)
             kind, options = parse_options_header(request.headers.get("content-type", ""))
-            form = _Form(options.get("boundary"), file) if kind == "multipart/form-data" else None
-            chunks = stream_within(request, limit + FORM_OVERHEAD * bool(form))
-            await _drain(chunks, form.write if form else file.write)
+            form = _Form(options.get("boundary"), spool) if kind == "multipart/form-data" else None
+            async for chunk in stream_within(request, limit + FORM_OVERHEAD * bool(form)):
+                (form or spool).write(chunk)
+                await spool.drain()
             name = form.finish() if form else None
+            await spool.finish()
         if path.stat().st_size > limit:
             raise too_large(limit)
         yield Upload(path, name)
 
 
-async def _drain(chunks: AsyncIterator[bytes], write: Callable[[bytes], object]) -> None:
-    def write_all(gathered: list[bytes]) -> None:
-        for chunk in gathered:
-            write(chunk)
+class _Spool:
+    """Fills one buffer while a thread writes the other. Fresh memory costs more than a copy."""
 
-    gathered, size = [], 0
-    async for chunk in chunks:
-        gathered.append(chunk)
-        if (size := size + len(chunk)) >= WRITE_BYTES:
-            await to_thread.run_sync(write_all, gathered)
-            gathered, size = [], 0
-    write_all(gathered)
+    def __init__(self, file: BinaryIO, writer: ThreadPoolExecutor) -> None:
+        self._file, self._writer = file, writer
+        self._filling, self._spare = io.BytesIO(), io.BytesIO()
+        self._writing: Future[None] | None = None
+
+    def write(self, chunk: bytes) -> None:
+        self._filling.write(chunk)
+
+    async def drain(self) -> None:
+        if self._filling.tell() >= WRITE_BYTES:
+            await self._written()
+            self._writing = self._writer.submit(self._empty, self._filling)
+            self._filling, self._spare = self._spare, self._filling
+
+    async def finish(self) -> None:
+        await self._written()
+        self._empty(self._filling)
+
+    async def _written(self) -> None:
+        if self._writing:
+            await asyncio.wrap_future(self._writing)
+
+    def _empty(self, buffer: io.BytesIO) -> None:
+        self._file.write(buffer.getbuffer()[: buffer.tell()])
+        buffer.seek(0)
 
 
 class _Form:
     """Copies the field `file` out of a multipart body. Starlette's parser would store it twice."""
 
-    def __init__(self, boundary: str | None, file: BinaryIO) -> None:
+    def __init__(self, boundary: str | None, file: _Spool) -> None:
         if not boundary:
             raise BadRequestError("invalid_form", "The multipart Content-Type has no boundary.")
         self._file = file

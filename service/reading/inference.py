@@ -26,6 +26,8 @@ class Guess:
     refusal: InvalidInputError | None = None
     plain: pa.DataType | None = None
     """The type of a column of bare numbers, whose text has no more to tell."""
+    witness: str | None = None
+    """In a column of bare decimals, one that shows the point, to stand for all that read well."""
 
 
 def guess_columns(
@@ -89,9 +91,11 @@ def _guess_numbers(
         return Guess(guess, Notice(code="percent_column", message=message))
     if guess.notation.unit or guess.notation.thousands or not fit.fitting or fit.strays:
         return Guess(guess)
-    if all(group.cell.lstrip("-").isdigit() for group in fit.fitting):
+    cells = [group.cell for group in fit.fitting]
+    if all(cell.lstrip("-").isdigit() for cell in cells):
         return Guess(guess, plain=pa.int64())
-    return Guess(guess, plain=pa.float64() if decimal == "." else None)
+    witness = next((cell for cell in cells if not parse_number(cell, ",")), None)
+    return Guess(guess, plain=pa.float64() if witness else None, witness=witness)
 
 
 def _choose_decimal(

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from models.columns import ColumnProfile, ColumnType
@@ -55,7 +56,7 @@ class _Ingestion:
 
     def run(self) -> TableSummary:
         for sample, cells in zip(self._samples, self._rows.first.cells, strict=True):
-            sample.draw(cells, present(cells), "read")
+            sample.draw(cells, np.flatnonzero(present(cells)), "read")
         evidence = list(map(self._examine, range(len(self._samples))))
         guesses = self._guess(evidence)
         for attempt in range(1, _MOST_PASSES + 1):
@@ -79,7 +80,7 @@ class _Ingestion:
         return self._summarise({at: (guesses[at], surveys[at]) for at in kept})
 
     def _examine(self, position: int) -> Evidence:
-        return Evidence(self._samples[position].cells(), self._forced[position], self._options)
+        return Evidence(self._samples[position].cells, self._forced[position], self._options)
 
     def _guess(self, evidence: list[Evidence]) -> list[Guess]:
         columns = dict(zip(self._table.names, evidence, strict=True))

@@ -12,7 +12,7 @@ from service.reading.cells import Indices, Mask, excerpt, holds, present
 from service.reading.conversion import EXPECTED, convert
 from service.reading.dates import is_date
 from service.reading.inference import Guess, renotate
-from service.reading.numbers import all_finite, is_number, may_be_codes
+from service.reading.numbers import is_number, may_be_codes
 from service.reading.table import Batch
 
 # Cells drawn from the first batch; later batches give fewer. `read` cells only have to show
@@ -28,42 +28,27 @@ class Sample:
     """Cells from all through a column, each with the number of rows that it stands for."""
 
     def __init__(self) -> None:
-        self._cells: dict[str, float] = {}
-        self._unspelt: list[tuple[pa.Array, float]] = []
+        self.cells: dict[str, float] = {}
         self._seen: dict[str, int] = {}
 
-    def draw(self, cells: pa.Array, among: Mask | Indices, stratum: str, weight: float = 1) -> None:
-        """Sample some of the cells. Each stratum has its own quota, so rare cells get in."""
-        if among.dtype == np.bool_ and not among.all():
-            among = np.flatnonzero(among)
-        if not (count := len(among)):
+    def draw(self, cells: pa.Array, positions: Indices, stratum: str, weight: float = 1) -> None:
+        """Sample these positions. Each stratum has its own quota, so rare cells get in."""
+        if not (count := len(positions)):
             return
         seen = self._seen[stratum] = self._seen.get(stratum, 0) + count
         quota = -(-_QUOTAS[stratum] * count // seen)
-        picks = (_SPREAD[:quota] * count).astype(np.intp) if quota < count else np.arange(count)
-        drawn = cells.take(picks if among.dtype == np.bool_ else among[picks])
-        self._unspelt.append((drawn, weight * count / len(drawn)))
-        if stratum != "read":  # Cells that read well are short, and are seldom asked for.
-            self.cells()
+        if quota < count:
+            positions = positions[(_SPREAD[:quota] * count).astype(np.intp)]
+        weight *= count / len(positions)
+        for cell in cells.take(positions).cast(pa.string()).to_pylist():
+            self.count(excerpt(cell, 400), weight)
 
-    def repeat(self, rows: int) -> bool:
-        """Let the cells drawn last stand for as many more rows, if there are any such cells."""
-        if self._unspelt:
-            drawn, weight = self._unspelt[-1]
-            self._unspelt[-1] = drawn, weight + rows / len(drawn)
-        return bool(self._unspelt)
-
-    def cells(self) -> dict[str, float]:
-        for drawn, weight in self._unspelt:
-            for cell in drawn.cast(pa.string()).to_pylist():
-                cell = excerpt(cell, 400)
-                self._cells[cell] = self._cells.get(cell, 0) + weight
-        self._unspelt.clear()
-        return self._cells
+    def count(self, cell: str, rows: float) -> None:
+        self.cells[cell] = self.cells.get(cell, 0) + rows
 
     def start_over(self) -> None:
         """Keep the cells as witnesses, and count the rows afresh."""
-        self._cells = dict.fromkeys(self.cells(), 0)
+        self.cells = dict.fromkeys(self.cells, 0)
         self._seen.clear()
 
 
@@ -82,19 +67,19 @@ class Survey:
 
     def read(self, cells: pa.Array, batch: Batch) -> pa.Array:
         column = self.guess.column
-        is_plain = cells.type == self.guess.plain == pa.float64() and not column.notation.missing
-        if is_plain and all_finite(cells) and self._sample.repeat(len(cells) - cells.null_count):
-            return cells
         values, strays = convert(cells, column)
+        if self.guess.witness and not len(strays):
+            self._sample.count(self.guess.witness, len(values) - values.null_count)
+            return values
         read = present(values)
         if column.type == "number":
-            for stratum, telling in _telling_numbers(cells, values, self.guess):
+            for stratum, telling in _telling_numbers(cells, values, column):
                 if (found := telling & read).any():
-                    self._sample.draw(cells, found, stratum)
+                    self._sample.draw(cells, np.flatnonzero(found), stratum)
                     self.has_news = True
                     read = read & ~found
         labels = column.type in ("category", "text")
-        self._sample.draw(cells, read, "labels" if labels else "read")
+        self._sample.draw(cells, np.flatnonzero(read), "labels" if labels else "read")
         self._sample.draw(cells, strays, "strays")
         if self.guess.rival:
             self._sample.draw(cells, convert(cells, self.guess.rival).strays, "rival", weight=0)
@@ -141,13 +126,14 @@ class Survey:
         )
 
 
-def _telling_numbers(cells: pa.Array, values: pa.Array, guess: Guess) -> Iterator[tuple[str, Mask]]:
+def _telling_numbers(
+    cells: pa.Array, values: pa.Array, column: Column
+) -> Iterator[tuple[str, Mask]]:
     """Cells that read as numbers and yet may overturn the guess, however rare they are."""
-    if guess.plain != pa.float64():
-        numbers = values.to_numpy(zero_copy_only=False)
-        if not (numbers[:32] % 1 > 0).any():
-            yield "codes", may_be_codes(cells, numbers)
-    if guess.column.notation.decimal is None and holds(cells, b"."):
+    numbers = values.to_numpy(zero_copy_only=False)
+    if not (numbers[:32] % 1 > 0).any():
+        yield "codes", may_be_codes(cells, numbers)
+    if column.notation.decimal is None and holds(cells, b"."):
         yield "marked", np.asarray(pc.match_substring(cells, ".").fill_null(False))
 
 

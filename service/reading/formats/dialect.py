@@ -67,8 +67,8 @@ class Dialect:
             return False
         return True
 
-    def rows(self, lines: list[str]) -> list[list[str]]:
-        return [record.cells for record in self.records(lines) if "".join(record.cells).strip()]
+    def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        return (record.cells for record in self.records(lines) if "".join(record.cells).strip())
 
 
 def declared_delimiter(line: str) -> str | None:
@@ -100,7 +100,7 @@ def detect_dialect(lines: list[str], request: Request, declared: str | None) -> 
         return base
     if not best and " " not in (quote, escape):
         spaced = replace(base, delimiter=" ")
-        if _is_aligned(spaced.rows([line.strip() for line in lines])):
+        if _is_aligned(list(spaced.rows(map(str.strip, lines)))):
             return spaced
     found = replace(base, delimiter=best)
     if best == "\t" and options.quote is None and _lacks_quoting(found, lines):
@@ -129,7 +129,7 @@ def _quoting(lines: list[str], delimiter: str | None) -> tuple[str, str]:
     return '"', "\\" if '\\"' in sample and not standard.is_well_formed(unusual) else ""
 
 
-def _fit(rows: list[list[str]]) -> tuple[float, ...]:
+def _fit(rows: Iterator[list[str]]) -> tuple[float, ...]:
     """Rank a delimiter: by how soon its table starts, then how even it is. Empty if none does."""
     widths = [len(row) for row in rows]
     body = widths[len(widths) // 2 :]
@@ -142,10 +142,10 @@ def _fit(rows: list[list[str]]) -> tuple[float, ...]:
     return -start, widths.count(width) / len(widths)
 
 
-def _is_one_column_of_numbers(rows: list[list[str]]) -> bool:
+def _is_one_column_of_numbers(rows: Iterator[list[str]]) -> bool:
     """Whether the commas, of which the header has none, are all inside numbers."""
-    header, *body = (row[0].strip() for row in rows)
-    return "," not in header and all(is_number(cell) for cell in body if "," in cell)
+    cells = (row[0].strip() for row in rows)
+    return "," not in next(cells) and all(is_number(cell) for cell in cells if "," in cell)
 
 
 def _is_aligned(rows: list[list[str]]) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.client import managing, predicting, training
+from service.client import managing, predicting, searching, training
 
 if TYPE_CHECKING:
     from service.settings import Settings
@@ -54,6 +54,7 @@ def worker(data_dir: DataDir = None) -> None:
 
 
 app.command()(training.train)
+app.command()(searching.search)
 app.command()(predicting.predict)
 app.command("list")(managing.list_items)
 app.command()(managing.show)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -49,8 +50,9 @@ def refusal(problem: Json) -> CommandError:
     if status == 401:
         error.hints.append("This command sends the key in GRADFIT_API_KEY.")
     if error.code.endswith("_not_found"):
-        kind = error.code.removesuffix("_not_found")
-        error.problem["detail"] = problem["detail"].replace(f"GET /{kind}", f"gradfit list {kind}")
+        problem["detail"] = re.sub(
+            r"GET /(\w+) lists", r"`gradfit list \1` shows", problem["detail"]
+        )
     return error
 
 

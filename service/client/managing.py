@@ -10,7 +10,8 @@ from service.client.connection import Server, connect, path_of
 from service.client.failures import CommandError, Exit, misuse
 from service.client.terminal import Json, note, out, print_json, say
 
-_COLLECTIONS = {"ds": "datasets", "job": "jobs", "mdl": "models"}
+_COLLECTIONS = {"ds": "datasets", "job": "jobs", "mdl": "models", "src": "searches"}
+_WATCHERS = {"jobs": watching.watch_job, "searches": watching.watch_search}
 _ID = re.compile(r"([a-z]+)_[0-9a-f]{26}")
 
 
@@ -21,13 +22,13 @@ def _collection_of(reference: str) -> str:
 
 
 def list_items(
-    kind: Annotated[Literal["models", "jobs", "datasets"], typer.Argument()] = "models",
+    kind: Annotated[Literal["models", "jobs", "searches", "datasets"], typer.Argument()] = "models",
     name: Annotated[str | None, typer.Option(help="Only those with this name.")] = None,
-    status: Annotated[str | None, typer.Option(help="Only jobs in this state.")] = None,
+    status: Annotated[str | None, typer.Option(help="Only jobs or searches in this state.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
     as_json: options.AsJson = False,
 ) -> None:
-    """List models, jobs or datasets, newest first."""
+    """List models, jobs, searches or datasets, newest first."""
     with connect(as_json) as server:
         page = server.page(kind, limit, **dict(options.given({"name": name, "status": status})))
         if as_json:
@@ -45,24 +46,18 @@ def show(
         str, typer.Argument(metavar="ID|NAME", help="Any id, or a model's or dataset's name.")
     ],
     wait: Annotated[
-        bool, typer.Option("--wait", help="Follow a job to its end. Ctrl-C leaves it running.")
+        bool, typer.Option("--wait", help="Follow a job or search. Ctrl-C leaves it running.")
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show a model, a job or a dataset."""
+    """Show a model, a job, a search or a dataset."""
     with connect(as_json) as server:
         collection, found = _find(server, reference)
-        if collection == "jobs" and wait:
-            watching.conclude(server, watching.watch_job(server, found["id"]), as_json)
-        elif as_json:
-            print_json(found)
-        elif collection == "jobs":
-            reports.report_job(found)
-            watching.name_the_model(server, found["model_id"])
-        elif collection == "models":
-            reports.report_model(found)
+        if wait and collection in _WATCHERS:
+            ended = _WATCHERS[collection](server, found["id"])
+            watching.conclude(server, collection, ended, as_json)
         else:
-            reports.report_dataset(found)
+            watching.report(server, collection, found, as_json)
 
 
 def _find(server: Server, reference: str) -> tuple[str, Json]:
@@ -80,12 +75,12 @@ def _find(server: Server, reference: str) -> tuple[str, Json]:
 def cancel(
     ids: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: options.AsJson = False
 ) -> None:
-    """Cancel jobs."""
+    """Cancel jobs or searches."""
     with connect(as_json) as server:
         cancelled = []
         for each in ids:
-            if (collection := _collection_of(each)) != "jobs":
-                raise misuse(f"{each!r} is not a job's id. `gradfit list jobs` shows them.")
+            if (collection := _collection_of(each)) not in _WATCHERS:
+                raise misuse(f"{each!r} is not the id of a job or a search.")
             cancelled.append(server.request("POST", f"{path_of(collection, each)}/cancel"))
             (note if as_json else say)(f"Cancelled {each}")
         if as_json:
@@ -98,7 +93,7 @@ def delete(
     ],
     as_json: options.AsJson = False,
 ) -> None:
-    """Delete models, ended jobs or datasets."""
+    """Delete models, datasets, or ended jobs and searches."""
     with connect(as_json) as server:
         for each in references:
             server.request("DELETE", path_of(_collection_of(each), each))

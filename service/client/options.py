@@ -78,5 +78,4 @@ def _merge(body: Json, more: Json) -> None:
 
 
 def given(fields: Json) -> Query:
-    """Only the options that were used, so that the server's defaults stay the only ones."""
     return [(name, value) for name, value in fields.items() if value is not None]

@@ -18,6 +18,18 @@ def _flag(panel: str, text: str, *names: str, metavar: str | None = None) -> Any
 
 
 COLUMNS, MODEL, DESCENT = "Rows and columns", "Model", "Descent"
+# The field of a job that each parameter sets.
+FIELDS = {
+    **{name: name for name in ("target", "name", "features", "exclude", "task", "seed")},
+    **{name: name for name in ("warm_start", "time_limit")},
+    **{name: f"validation.{name}" for name in ("folds", "group", "time")},
+    **{name: f"model.{name}" for name in ("hidden", "l1", "l2")},
+    **{name: f"training.{name}" for name in ("optimizer", "learning_rate", "epochs")},
+    **{name: f"training.{name}" for name in ("batch_size", "device", "time_budget")},
+    "validation": "validation.fraction",
+    "model": "model.type",
+    "scaling": "preprocessing.scaling",
+}
 
 Target = Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")]
 Name = Annotated[str | None, typer.Option(help="The model's name. Using it again adds a version.")]
@@ -38,19 +50,29 @@ Task = Annotated[
     Literal["regression", "classification"] | None,
     _flag(COLUMNS, "regression or classification, if the target leaves it open.", metavar="TASK"),
 ]
-Validation = Annotated[float | None, _flag(COLUMNS, "The share of rows to hold out.")]
+Folds = Annotated[int | None, _flag(COLUMNS, "Cross-validate in this many folds.")]
+Group = Annotated[
+    str | None, _flag(COLUMNS, "Hold out rows with the same value together.", metavar="COLUMN")
+]
+Time = Annotated[str | None, _flag(COLUMNS, "Hold out the rows that come last.", metavar="COLUMN")]
 Seed = Annotated[int | None, _flag(COLUMNS, "For the split and the starting weights.")]
-ModelType = Annotated[str | None, _flag(MODEL, "linear or mlp.", "--model", metavar="TYPE")]
+ModelType = Annotated[
+    str | None, _flag(MODEL, "linear, mlp, or auto for the better of them.", metavar="TYPE")
+]
 
 
 def train(
+    context: typer.Context,
     target: Target,
     file: options.File = None,
     name: Name = None,
     features: Features = None,
     exclude: Exclude = None,
     task: Task = None,
-    validation: Validation = None,
+    validation: Annotated[float | None, _flag(COLUMNS, "The share of rows to hold out.")] = None,
+    folds: Folds = None,
+    group: Group = None,
+    time: Time = None,
     seed: Seed = None,
     model: ModelType = None,
     hidden: Annotated[
@@ -58,12 +80,18 @@ def train(
     ] = None,
     l1: Annotated[float | None, _flag(MODEL, "The lasso penalty.")] = None,
     l2: Annotated[str | None, _flag(MODEL, "The ridge penalty.", metavar="NUMBER|auto")] = None,
+    warm_start: Annotated[
+        str | None, _flag(MODEL, "Continue from this model.", metavar="MODEL")
+    ] = None,
     scaling: Annotated[str | None, _flag(DESCENT, "standard, minmax, robust or none.")] = None,
     optimizer: Annotated[str | None, _flag(DESCENT, "auto, sgd, adam or lbfgs.")] = None,
     learning_rate: Annotated[float | None, _flag(DESCENT, "For sgd and adam.")] = None,
     epochs: Annotated[int | None, _flag(DESCENT, "Passes over the rows.")] = None,
     batch_size: Annotated[str | None, _flag(DESCENT, "Rows a step.", metavar="ROWS|full")] = None,
     device: Annotated[str | None, _flag(DESCENT, "auto, cpu, cuda or mps.")] = None,
+    time_budget: Annotated[
+        float | None, _flag(DESCENT, "Shorten the run to fit this.", metavar="SECONDS")
+    ] = None,
     time_limit: Annotated[
         float | None, _flag(DESCENT, "Fail after this long.", metavar="SECONDS")
     ] = None,
@@ -75,27 +103,7 @@ def train(
 ) -> None:
     """Upload a file and train a model on it. Ctrl-C cancels the job."""
     with connect(as_json) as server:
-        flags = {
-            "target": target,
-            "name": name,
-            "features": features,
-            "exclude": exclude,
-            "task": task,
-            "validation.fraction": validation,
-            "seed": seed,
-            "model.type": model or ("mlp" if hidden else None),
-            "model.hidden": hidden and _widths(hidden),
-            "model.l1": l1,
-            "model.l2": l2 and options.json_or_text(l2),
-            "preprocessing.scaling": scaling,
-            "training.optimizer": optimizer,
-            "training.learning_rate": learning_rate,
-            "training.epochs": epochs,
-            "training.batch_size": batch_size and options.json_or_text(batch_size),
-            "training.device": device,
-            "time_limit": time_limit,
-        }
-        body = options.nest([*options.given(flags), *options.settings("--set", settings)])
+        body = job_body(context.params, settings)
         with dataset_from(server, file, dataset, read) as (dataset_id, told):
             job = server.post("/jobs", {"dataset_id": dataset_id, **body})
         if detach:
@@ -104,7 +112,20 @@ def train(
             job = watching.watch_job(server, job["id"])
         if not as_json:  # a job repeats the warnings of its columns
             job["warnings"] = [warning for warning in job["warnings"] if warning not in told]
-        return watching.conclude(server, job, as_json)
+        return watching.conclude(server, "jobs", job, as_json)
+
+
+def job_body(parameters: Json, settings: list[str] | None) -> Json:
+    """From a command's parameters. Those left out stay out, so the server's defaults apply."""
+    flags = {name: parameters.get(name) for name in FIELDS}
+    for name in ("features", "exclude"):
+        flags[name] = flags[name] or None
+    for name in ("l2", "batch_size"):  # a number or a word
+        flags[name] = (text := flags[name]) and options.json_or_text(text)
+    if hidden := flags["hidden"]:
+        flags |= {"hidden": _widths(hidden), "model": flags["model"] or "mlp"}
+    fields = [(FIELDS[name], value) for name, value in options.given(flags)]
+    return options.nest([*fields, *options.settings("--set", settings)])
 
 
 def _widths(text: str) -> list[int]:

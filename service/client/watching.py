@@ -1,8 +1,9 @@
-"""Following a job to its end, with its loss as it falls."""
+"""Following a job or a search to its end."""
 
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import typer
 from rich.console import Group, RenderableType
@@ -11,14 +12,16 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from service.client import reports
-from service.client.connection import Server, path_of
+from service.client.connection import Outage, Server, path_of
 from service.client.failures import CommandError, Exit
-from service.client.terminal import Json, err, note, out, print_json, say, spell
+from service.client.terminal import Json, err, note, out, print_json, say, spell, warn
 
 BARS = "▁▂▃▄▅▆▇█"
 CURVE_WIDTH = 60
 # Where there is no terminal to redraw, as in a log.
 LINE_SECONDS = 10
+POLL_SECONDS = 0.5
+ACTIVE = ("queued", "running")
 
 
 class Status:
@@ -50,18 +53,44 @@ def watch_job(server: Server, job_id: str) -> Json:
     with Status() as status:
         for event, data in server.events(job_id, points=2 * CURVE_WIDTH):
             if event == "progress":
-                history += data["history"]
+                history = data["history"] if data["restart"] else history + data["history"]
                 status.update(_progress(data, history), Text(f"  {_curve(history)}", "cyan"))
     return data
+
+
+def watch_search(server: Server, search_id: str) -> Json:
+    outage = Outage()
+    with Status() as status:
+        while True:
+            with outage:
+                search = server.get(path_of("searches", search_id), wait=POLL_SECONDS)
+                outage.end()
+                if search["status"] not in ACTIVE:
+                    return search
+                status.update(_standing(search), reports.leaderboard(search))
+                continue
+            time.sleep(POLL_SECONDS)
+
+
+def _standing(search: Json) -> str:
+    if search["status"] == "queued":
+        return "Waiting for a worker"
+    trials, most = search["leaderboard"], search["budget"]["trials"]
+    ended = sum(trial["status"] not in ACTIVE for trial in trials)
+    line = f"Trials ended: {ended:,}{f' of {most:,}' if most else ''}"
+    if trials and trials[0]["score"] is not None:
+        line += f", best {search['metric']} {spell(trials[0]['score'])}"
+    return f"{line}. Training the winner" if search["job_id"] else line
 
 
 def _progress(progress: Json, history: Sequence[Json]) -> str:
     if progress["status"] == "queued":
         return "Waiting for a worker"
+    stage = f"Fit {progress['fit']} of {progress['fits']}" * (progress["fits"] > 1)
     if not history:
-        return "Preparing the rows"
+        return stage or "Preparing the rows"
     last = history[-1]
-    line = f"Epoch {progress['epoch']:,} of {progress['epochs']:,}"
+    line = f"{stage and f'{stage}. '}Epoch {progress['epoch']:,} of {progress['epochs']:,}"
     if progress["epoch"] < last["epoch"]:
         return f"{line}, catching up after an interruption"
     line += f", loss {spell(last['train_loss'])}"
@@ -81,20 +110,26 @@ def _curve(history: Sequence[Json]) -> str:
     return "".join(BARS[round((height - low) / span * (len(BARS) - 1))] for height in heights)
 
 
-def conclude(server: Server, ended: Json, as_json: bool) -> None:
-    """Report on a job that was followed, and exit as it did."""
-    if as_json:
-        print_json(ended)
-    else:
-        reports.report_job(ended)
-        name_the_model(server, ended["model_id"])
+def conclude(server: Server, collection: str, ended: Json, as_json: bool) -> None:
+    """Report on a job or a search that was followed, and exit as it did."""
+    report(server, collection, ended, as_json)
     if ended["status"] != "succeeded":
         raise typer.Exit(Exit.FAILED)
 
 
-def name_the_model(server: Server, model_id: str | None) -> None:
-    if model_id is None:
+def report(server: Server, collection: str, found: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(found)
         return
+    reports.REPORTS[collection](found)
+    if collection == "searches" and found["job_id"]:
+        with suppress(CommandError):  # the winner's job may have been deleted
+            warn(server.get(path_of("jobs", found["job_id"]))["warnings"])
+    if model_id := found.get("model_id"):
+        _name_the_model(server, model_id)
+
+
+def _name_the_model(server: Server, model_id: str) -> None:
     out.line()
     try:
         reference = reports.reference(server.get(path_of("models", model_id)))

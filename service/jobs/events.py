@@ -1,7 +1,7 @@
 """A job's progress, as server-sent events.
 
-An event's id is the last epoch that the reader has been sent, and never goes back. A job that
-resumes from a checkpoint works out the same epochs again, and they are not sent twice.
+An event's id is the last epoch that the reader has been sent. A job that resumes from a checkpoint
+works out the same epochs again, and they are not sent twice.
 """
 
 import asyncio
@@ -35,6 +35,8 @@ router = feature_router("/jobs", "jobs")
 class _Look(NamedTuple):
     job: JobRead
     history: list[dict[str, Any]]
+    restart: bool
+    """The history starts again from its first epoch."""
 
 
 def _last_event_id(
@@ -68,8 +70,8 @@ async def stream_events(
         Query(ge=1, le=EPOCHS_AN_EVENT, description="Thin a longer history to about this many"),
     ] = None,
 ) -> AsyncIterator[ServerSentEvent]:
-    """`progress` events hold `status`, `epoch`, `epochs`, and in `history` the losses of each new
-    epoch. The last event, `end`, holds the job."""
+    """`progress` events hold the job's `status` and progress, and in `history` the losses of each
+    new epoch; with `restart`, these replace all earlier ones. The last event, `end`, is the job."""
     if last_event_id != END:
         async for event in follow(context, job_id, int(last_event_id), points):
             yield event
@@ -79,17 +81,20 @@ async def follow(
     context: Context, job_id: str, sent: int, points: int | None
 ) -> AsyncIterator[ServerSentEvent]:
     """The events after epoch `sent`. They stop short of `end` if the server is stopping."""
-    reported = None
+    reported, may_restart = None, True
     while not context.changes.closed:
         change = context.changes.next()
         try:
-            job, history = await to_thread.run_sync(_look, context, job_id, sent, points)
+            job, history, restart = await to_thread.run_sync(
+                _look, context, job_id, sent, points, may_restart
+            )
         except NotFoundError:
             return  # deleted meanwhile, which the reader is told when it reconnects
+        may_restart = job.status in ACTIVE
         progress = {"status": job.status, **job.progress.model_dump()}
         if history or progress != reported:
             reported, sent = progress, history[-1]["epoch"] if history else sent
-            data = orjson.dumps({**progress, "history": history}).decode()
+            data = orjson.dumps({**progress, "restart": restart, "history": history}).decode()
             yield ServerSentEvent(
                 event="progress", id=str(sent), raw_data=data, retry=RECONNECT_MILLISECONDS
             )
@@ -105,11 +110,19 @@ async def follow(
         await context.changes.wait(change, deadline)
 
 
-def _look(context: Context, job_id: str, sent: int, points: int | None) -> _Look:
+def _look(context: Context, job_id: str, sent: int, points: int | None, may_restart: bool) -> _Look:
     with context.database.begin() as session:
         job = operations.find_job(session, job_id)
+        shown = operations.present(job)
+        restart = may_restart and sent > 0 and _history_was_replaced(shown)
+        sent = 0 if restart else sent
         history = _losses_after(session, job, sent, points) if job.epoch > sent else []
-        return _Look(operations.present(job), history)
+        return _Look(shown, history, restart)
+
+
+def _history_was_replaced(job: JobRead) -> bool:
+    """`auto` reports the epochs of its last candidate as they run, but keeps the winner's."""
+    return bool(job.outcome and job.outcome.comparison and not job.outcome.comparison[-1].served)
 
 
 def _losses_after(

@@ -99,6 +99,16 @@ def stand_in(*answers):
         server.shutdown()
 
 
+def row(printed, label):
+    """The numbers in a table's row."""
+    cells = re.search(rf"^{label} +([-\d].*)", printed, re.MULTILINE)[1]
+    return [float(cell) for cell in re.findall(r"-?\d\S*", cells.replace(",", ""))]
+
+
+def rounded(numbers):
+    return pytest.approx(numbers, rel=1e-4)
+
+
 def same(numbers):
     return pytest.approx(numbers, rel=1e-12)
 
@@ -113,8 +123,7 @@ def test_the_client_loads_none_of_the_servers_libraries():
 def test_train_prints_the_metrics_beside_the_baseline_and_names_the_model(trained, job):
     metrics = job["metrics"]
     expected = [metrics["train"], metrics["validation"], metrics["baseline"]["validation"]]
-    printed = re.search(r"^rmse(.*)", trained.stdout, re.MULTILINE)[1].split()
-    assert list(map(float, printed)) == pytest.approx([s["rmse"] for s in expected], rel=1e-4)
+    assert row(trained.stdout, "rmse") == rounded([scores["rmse"] for scores in expected])
     assert "gradfit predict rent:1 FILE" in trained.stdout
     assert "200 rows, 4 columns" in trained.stderr
 
@@ -132,6 +141,36 @@ def test_flags_settings_and_overrides_reach_the_job(shell, keyed):
     training = {"optimizer": "sgd", "epochs": 3, "batch_size": "full", "momentum": 0.5}
     assert config["training"] | training == config["training"]
     assert keyed.api.model(job)["inputs"][1]["type"] == "category"
+
+
+def test_auto_shows_what_it_compared_and_the_spread_over_folds(shell, keyed, job):
+    flags = "--target rent --name chosen --model auto --time-budget 0.1"
+    printed = shell.run("train", "--dataset", job["dataset_id"], *flags.split()).stdout
+    model = keyed.api.read("/models/chosen")
+    metrics = model["metrics"]
+    assert re.search("train +mean of 4 folds +spread +baseline", printed)
+    assert row(printed, "rmse")[1:3] == rounded(
+        [metrics[k]["rmse"] for k in ("validation", "spread")]
+    )
+    for tried in model["comparison"]:
+        assert row(printed, tried["type"])[0] == rounded(tried["validation"]["rmse"])
+
+
+def test_a_search_ranks_its_trials_and_names_the_winner(shell, keyed, job):
+    flags = "--target rent --name found --folds 2 --trials 3 --metric mae --space model.l2=1e-4:1:log"
+    flags += " --space preprocessing.scaling=standard,robust --space model.l1=[0,0.5]"
+    printed = shell.run("search", "--dataset", job["dataset_id"], *flags.split()).stdout
+    search = keyed.api.read(f"/searches/{re.search('src_[0-9a-f]+', printed)[0]}")
+    assert search["space"] == {
+        "model.l2": {"low": 1e-4, "high": 1, "log": True},
+        "preprocessing.scaling": {"choices": ["standard", "robust"]},
+        "model.l1": {"choices": [0, 0.5]},
+    }
+    ranked = re.findall(r"(\d) +succeeded +\d", printed)
+    assert ranked == [str(trial["number"]) for trial in search["leaderboard"]] != []
+    assert row(printed, "mae") == rounded([search["estimate"]["mae"]])
+    assert "gradfit predict found:1 FILE" in printed
+    assert search["id"] in shell.run("list", "searches").stdout
 
 
 def test_a_refused_job_names_its_upload_and_a_failed_one_its_cause(shell):
@@ -209,7 +248,8 @@ def test_following_a_job_carries_on_after_the_server_was_away(tmp_path, job):
         return f"event: {name}\ndata: {json.dumps(data, ensure_ascii=False)}\nid: {own_id}\n\n"
 
     ended = job | {"name": "a\u2028b"}
-    first = event("progress", 7, {"status": "running", "epoch": 7, "epochs": 9, "history": []})
+    progress = {"status": "running", **job["progress"], "restart": False, "history": []}
+    first = event("progress", 7, progress)
     answers = [
         "\r\n" + json.dumps(job),
         f"Content-Length: 1000\r\n\r\n: ping\n\n{first}event: progress\nid: 8\ndata: {{",

@@ -83,6 +83,16 @@ def test_a_reader_that_keeps_reconnecting_misses_nothing_of_a_running_job(api, d
     assert losses(received) == stored_losses(api, job)
 
 
+@pytest.mark.one_database
+def test_the_history_restarts_when_auto_serves_a_model_other_than_the_one_followed(api, dataset):
+    job = api.train(dataset, "rent", model={"type": "auto"}, training={"time_budget": 0.1})
+    assert job["config"]["model"]["type"] == "linear"
+    for after, restart in (("1", True), ("900", True), (None, False)):
+        progress, _ = events(api, job, after)
+        assert progress["data"]["restart"] is restart
+        assert progress["data"]["history"] == stored_losses(api, job)
+
+
 def test_a_fault_is_a_problem_rather_than_a_stream(api, long_job):
     problem(api.get("/jobs/job_none/events"), 404, "job_not_found")
     garbled = api.get(f"/jobs/{long_job['id']}/events", headers={"Last-Event-ID": "-1"})

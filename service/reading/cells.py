@@ -1,6 +1,7 @@
 """Cells as text: tidied one at a time or a column at a time, by the same rules."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +16,7 @@ Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 EXACT_INTEGERS = 2**53
+FENCE = re.compile(r"```\w*")  # of Markdown, around text that was copied from a page or a chat
 _PADDING = " \t\r\n\v\f\x1a\x85\u2002\u2003\u2009\u200b\u3000\ufeff"
 _REPLACED = {"\0": "", "\xa0": " ", "\u202f": " "}
 _TRANSLATION = str.maketrans(_REPLACED)

@@ -54,6 +54,9 @@ _DAY_AND_TIME = (
 )
 _ANY_DAY = datetime(2000, 1, 1)
 _LONGEST_DATE = 100
+# A spreadsheet counts days, and shows the count where a cell has lost its format: 1927 to 2119.
+_SERIAL = re.compile(r"[1-7][0-9]{4}(?:[.,][0-9]+)?")
+_SERIAL_ZERO = datetime(1899, 12, 30)
 
 
 def parse_date(text: str, order: DateOrder | None, pattern: str | None = None) -> datetime | None:
@@ -119,6 +122,8 @@ def read_date(text: str, notation: Notation) -> datetime:
     """Read a cell of a date column, or raise ValueError."""
     if moment := parse_date(text, notation.date_order, notation.date_format):
         return moment
+    if _SERIAL.fullmatch(text) and not notation.date_format:
+        return _SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
     raise ValueError(text)
 
 

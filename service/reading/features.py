@@ -9,7 +9,7 @@ from tempfile import gettempdir
 import numpy as np
 import pyarrow as pa
 
-from models.columns import Column
+from models.columns import Column, Notation
 from models.errors import MAX_REPORTED, CellError, InvalidInputError, quote_names
 from service.reading.adaptation import adapt_columns, adapt_to_value
 from service.reading.cells import filled_rows, spell, tidy
@@ -17,7 +17,7 @@ from service.reading.conversion import ARROW_TYPES, Value, convert, convert_cell
 from service.reading.formats import open_table
 from service.reading.inference import renotate
 from service.reading.options import Limits, Parsing, ReadOptions
-from service.reading.rows import rows_above_foot
+from service.reading.rows import ends_in_sum, rows_above_foot
 from service.reading.table import (
     Batch,
     RawTable,
@@ -36,7 +36,11 @@ def read_columns(
     names = [column.name for column in columns]
     with scratch_folder(Path(gettempdir())) as scratch:
         table = open_table(source, Request(options, limits, scratch, names, trained))
-        batches = _select(table, _locate(names, table, trained), limits, trained)
+        positions = _locate(names, table, trained)
+        batches = [
+            replace(whole, cells=[whole.cells[at] for at in positions])
+            for whole in _data_rows(table, limits, trained)
+        ]
     cells = {
         renotate(column): pa.chunked_array([batch.cells[position] for batch in batches])
         for position, column in enumerate(columns)
@@ -109,29 +113,40 @@ def _locate(wanted: list[str], table: RawTable, trained: Parsing) -> list[int]:
     return [position for position in found.values() if position is not None]
 
 
-def _select(table: RawTable, positions: list[int], limits: Limits, trained: Parsing) -> list[Batch]:
-    batches = []
-    rows = data_rows = 0
-    for whole in table.batches_within(limits, {}):
-        whole = replace(whole, first_row=rows)
-        filled = filled_rows(whole.cells)
-        if whole.short is not None and not trained.short_rows and (whole.short & filled).any():
-            raise InvalidInputError(
-                "ragged_rows",
-                f"{whole.place(int((whole.short & filled).argmax()))} has fewer cells than the "
-                "header, so its values may be in the wrong columns. Leave a missing value empty.",
-            )
-        if len(places := np.flatnonzero(filled)):
-            count = len(places)
-            if trained.footer_rows:
-                count = rows_above_foot(whole.keep(filled), lambda _: True)
-            data_rows = rows + int(places[count - 1]) + 1
-        rows += len(whole)
-        batches.append(replace(whole, cells=[whole.cells[at] for at in positions]))
-    # A row of bare separators is a row of missing values. Only at the foot of a file like the
-    # training file is it litter, as totals are, and dropping it there shifts nothing.
-    if data_rows and (trained.empty_rows or trained.footer_rows):
-        batches = [batch.above(data_rows) for batch in batches if batch.first_row < data_rows]
+def _data_rows(table: RawTable, limits: Limits, trained: Parsing) -> list[Batch]:
+    batches, rows = [], 0
+    for batch in table.batches_within(limits, {}):
+        batches.append(replace(batch, first_row=rows))
+        rows += len(batch)
     if not batches:
         raise no_rows()
+    if foot := _find_foot(batches, trained):
+        batches = [batch.above(foot) for batch in batches if batch.first_row < foot]
+    for batch in [] if trained.short_rows else batches:
+        if batch.short is not None and (short := batch.short & filled_rows(batch.cells)).any():
+            raise InvalidInputError(
+                "ragged_rows",
+                f"{batch.place(int(short.argmax()))} has fewer cells than the header, so its "
+                "values may be in the wrong columns. Leave a missing value empty.",
+            )
     return batches
+
+
+def _find_foot(batches: list[Batch], trained: Parsing) -> int | None:
+    """The row at which totals, notes or litter start. Dropping those shifts nothing."""
+    filled = ((batch, filled_rows(batch.cells)) for batch in reversed(batches))
+    if not (found := next((pair for pair in filled if pair[1].any()), None)):
+        return None
+    last, places = found[0].keep(found[1]), found[0].first_row + np.flatnonzero(found[1])
+    notation = Notation(decimal=trained.decimal, thousands=trained.thousands)
+
+    def adds_up(count: int) -> bool:
+        number = Column(name="", type="number", notation=notation)
+        columns = zip(*(batch.cells for batch in batches), strict=True)
+        numbers = ([convert(cells, number).values for cells in parts] for parts in columns)
+        return ends_in_sum(pa.chunked_array(each)[: places[count - 1] + 1] for each in numbers)
+
+    count = rows_above_foot(last, lambda count: bool(trained.footer_rows) or adds_up(count))
+    # A row of bare separators is a row of missing values, unless the training file had such litter.
+    is_littered = count < len(last) or trained.empty_rows or trained.footer_rows
+    return int(places[count - 1]) + 1 if is_littered else None

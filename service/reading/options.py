@@ -172,6 +172,9 @@ class Parsing(BaseModel, frozen=True):
     units_row: bool = Field(
         default=False, description="A row of units below the header was left out"
     )
+    row_names: bool = Field(
+        default=False, description="The header has no cell for the first column"
+    )
     sheet: str | None = None
     sheets: list[str] | None = Field(default=None, description="Every sheet of the workbook")
     empty_rows: int = Field(default=0, description="Rows with no value at all, left out")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.errors import Notice
-from service.reading.cells import filled_rows
+from service.reading.cells import FENCE, filled_rows
 from service.reading.options import Limits
 from service.reading.table import Batch, PlainNumbers, RawTable, no_rows
 
@@ -67,7 +67,9 @@ class DataRows:
         if self._foot:
             return False
         last = self._last
-        stop = rows_above_foot(last, lambda rows: _adds_up(stored[: last.first_row + rows]))
+        stop = rows_above_foot(
+            last, lambda rows: ends_in_sum(stored[: last.first_row + rows].columns)
+        )
         if stop < len(last):
             self._foot = last.first_row + stop, last.place(stop)
             self.footer = len(last) - stop
@@ -102,10 +104,12 @@ def rows_above_foot(last: Batch, adds_up: Callable[[int], bool]) -> int:
 
 def _is_note(batch: Batch, position: int) -> bool:
     """Whether a row is a lone remark, such as a source, below a wider table."""
-    if batch.short is None or not batch.short[position] or len(batch.cells) < 3:
+    remark = batch.cells[0][position].as_py()
+    if not isinstance(remark, str):
         return False
-    remark, *others = (cells[position].as_py() for cells in batch.cells)
-    return not any(others) and bool(_REMARK.search(remark or ""))
+    is_short = batch.short is not None and batch.short[position] and len(batch.cells) >= 3
+    looks_so = FENCE.fullmatch(remark) or (is_short and _REMARK.search(remark))
+    return bool(looks_so) and not any(cells[position].is_valid for cells in batch.cells[1:])
 
 
 def _is_total(batch: Batch, position: int) -> bool:
@@ -113,8 +117,8 @@ def _is_total(batch: Batch, position: int) -> bool:
     return any(isinstance(label, str) and _TOTAL.fullmatch(label) for label in labels)
 
 
-def _adds_up(stored: pa.Table) -> bool:
+def ends_in_sum(columns: Iterable[pa.ChunkedArray]) -> bool:
     """Whether some column ends in the sum of its other values."""
-    numbers = (values for values in stored.columns if values.type == pa.float64())
+    numbers = (values for values in columns if values.type == pa.float64())
     ends = ((values[-1].as_py(), pc.sum(values[:-1]).as_py()) for values in numbers)
     return any(last and rest and math.isclose(last, rest, rel_tol=1e-3) for last, rest in ends)

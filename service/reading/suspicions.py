@@ -68,7 +68,7 @@ def serial_dates(name: str, low: float, high: float) -> Notice | None:
     return Notice(
         code="serial_dates",
         message=f"Column {name!r} may hold a spreadsheet's day numbers, and is read as numbers. "
-        "To read it as dates, give it a date format in the spreadsheet and save it again.",
+        f"Pass type={name}:datetime to read it as dates.",
     )
 
 

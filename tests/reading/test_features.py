@@ -69,6 +69,32 @@ def test_only_wholly_empty_lines_are_dropped(upload):
     assert upload(PLAIN).predict('[{}, {"a": 1}]', ["a"]) == {"a": [None, 1]}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,c\n-,-,\n1,2,x\n3,4,y\n",
+        "a,b,c\n,per day,\n1,2,x\n3,4,y\n",
+        "a,b,c\nkg,[s],\n1,2,x\n3,4,y\n",
+        "a,b,c\n1,2,x\n3,4,y\n,6,Total\n\nSource: a survey\n",
+    ],
+)
+def test_units_and_totals_get_no_prediction_though_training_had_none(upload, text):
+    assert upload(PLAIN).predict(text, ["a", "c"]) == {"a": [1, 3], "c": ["x", "y"]}
+
+
+def test_rows_that_only_look_like_units_or_totals_are_not_dropped(upload):
+    model = upload(PLAIN)
+    assert model.predict("a,b,c\n-,,\n1,2,x\n3,4,y\n5,7,Total\n")["a"] == [None, 1, 3, 5]
+    with pytest.raises(InvalidInputError, match="'abc'"):
+        model.predict("a,b,c\nabc,def,\n1,2,x\n3,4,y\n")
+
+
+def test_a_spreadsheets_day_numbers_are_dates_where_dates_are_expected(upload):
+    text, expected = "day\n45304\n45304.75\n", [datetime(2024, 1, 13), datetime(2024, 1, 13, 18)]
+    assert upload("day\n2024-01-13\n").predict(text)["day"] == expected
+    assert upload(text, type=["day:datetime"]).values["day"] == expected
+
+
 def test_a_model_of_a_headerless_file_takes_headerless_rows(upload):
     model = upload("red,1.5,7\nblue,2.5,8\n")
     features = ["column_2", "column_1"]
@@ -85,9 +111,10 @@ def test_absent_features_are_named(upload):
     assert caught.value.code == "missing_features"
 
 
-def test_a_short_row_is_refused(upload):
-    with pytest.raises(InvalidInputError, match="line 3"):
-        upload(PLAIN).predict("a,b,c\n1,2,x\n2,y\n")
+@pytest.mark.parametrize("text", ["a,b,c\n1,2,x\n2,y\n", "a;b;c\n\n1;2;3;x\n"])
+def test_a_row_too_short_or_too_long_is_refused(upload, text):
+    with pytest.raises(InvalidInputError, match=r"[Ll]ine 3"):
+        upload(PLAIN).predict(text)
 
 
 def test_an_unreadable_cell_is_located(upload):

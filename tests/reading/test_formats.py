@@ -8,12 +8,14 @@ import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
 from models.errors import GradfitError, TooLargeError
 from service.reading import Limits, ReadOptions
+from service.reading.formats import json_values
 from tests.reading.uploads import arrow, parquet, workbook
 
 COLUMNS = {
@@ -79,11 +81,35 @@ def test_numbers_stored_as_text_follow_their_neighbours(upload):
     assert upload(content, decimal=",").values == {"a": [1.234, 2.345], "b": [1.234, 2.5]}
 
 
-def test_json_records_may_differ_in_their_keys_and_outgrow_the_buffer(upload):
-    records = [{"a": 1, "b": "x" * 100}] * 20_000 + [{"c": "x\ud800", "a": 2}]
+def test_json_records_may_differ_in_their_keys_and_outgrow_the_buffer(upload, monkeypatch):
+    monkeypatch.setattr(json_values, "BLOCK_CHARACTERS", 1000)
+    records = [{"a": 1, "b": "x" * 100}] * 50 + [{"c": "x\ud800", "a": 2}]
     table = upload(json.dumps(records)).table
     assert table[-1:].to_pylist() == [{"a": 2, "b": None, "c": "x?"}]
-    assert len(table) == 20_001
+    assert len(table) == 51
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+@pytest.mark.parametrize("columns", [{"a": [1.5, 2], "b": [3, 4]}, {"a": [1, 2], "b": ["x", None]}])
+def test_the_json_of_pandas(upload, orient, columns):
+    values = upload(pd.DataFrame(columns, index=[7, 3]).to_json(orient=orient)).values
+    assert {name: values[name] for name in values.keys() - {"index"}} == columns
+
+
+def test_labelled_json_keeps_its_labels_or_is_refused_if_they_may_be_names(upload):
+    frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}, index=["p", "q"])
+    assert upload(frame.to_json()).values == {"column_1": ["p", "q"], **frame.to_dict("list")}
+    with pytest.raises(GradfitError, match="columns or rows"):
+        upload(frame.assign(b=3).to_json())
+
+
+@pytest.mark.parametrize("late", [2.5, "n/a", 10**25, True])
+def test_a_json_column_may_change_its_type_late(upload, monkeypatch, late):
+    monkeypatch.setattr(json_values, "BLOCK_CHARACTERS", 100)
+    cells = [*range(40), late, 7]
+    text = "".join(json.dumps({"x": cell, "n": 1}) + "\n" for cell in cells)
+    twin = upload.column(json.dumps(cell).strip('"') for cell in cells)
+    assert upload(text).values == twin.values
 
 
 @pytest.mark.parametrize("sheet", ["second", "2"])

@@ -128,6 +128,41 @@ def test_each_choice_can_be_overridden(upload, content, options, expected):
     assert upload(content, **options).values == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"size" "city"\n"r1" 1.5 "Lee, C"\n"r2" NA "Oslo"\n',
+        '"size","city"\n"r1",1.5,"Lee, C"\n"r2",NA,"Oslo"\n',
+        "size\tcity\nr1\t1.5\tLee, C\nr2\tNA\tOslo\n",
+    ],
+)
+def test_row_names_need_no_name_in_the_header(upload, text):
+    result = upload(text)
+    expected = {"column_1": ["r1", "r2"], "size": [1.5, None], "city": ["Lee, C", "Oslo"]}
+    assert result.values == result.predict(text) == expected
+    assert "row_names" in result.warnings
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([r'"say \"hi\" now"'], ['say "hi" now']),
+        ([r'"5\""', '"x"'], ['5"', "x"]),
+        ([r'"C:\dir"', r'"a\\b \"c\""'], ["C:\\dir", 'a\\b "c"']),
+        ([r'"C:\dir\"', r'"{""a"": ""\""""}"'], ["C:\\dir\\", r'{"a": "\""}']),
+    ],
+)
+def test_backslashes_may_come_late(upload, cells, expected):
+    result = upload("a,b\n" + "x,1\n" * 100 + "".join(f"{cell},2\n" for cell in cells))
+    assert result.values["a"][100:] == expected
+
+
+@pytest.mark.parametrize("body", ["a\n1\n2\n", "a,b\n1,x\n2,y\n", BODY])
+def test_a_markdown_fence_is_no_part_of_a_table(upload, body):
+    clean, fenced = upload(body), f"```csv\n{body}```\n"
+    assert upload(fenced).values == clean.predict(fenced) == clean.values
+
+
 def test_a_short_row_is_filled_and_reported(upload):
     result = upload("a,b,c\n1,2,3\n\n4,5\n6,7,8\n")
     assert result.values == {"a": [1, 4, 6], "b": [2, 5, 7], "c": [3, None, 8]}
@@ -147,11 +182,12 @@ def test_a_row_named_total_stays_unless_it_is_one(upload):
     [
         ("a,b\n1,2\n3,4,5\n6,7\n", "ragged_rows", 3),
         ("a,b\n1,2,3\n4,5,6\n", "ragged_rows", 2),
+        ("a;b\n1;2;3\n1;5;6\n", "ragged_rows", 2),
         ('a,b\n"x\ny",2\n' + "1,2\n" * 100 + "3,4,5,6\n", "ragged_rows", 104),
         ('a,b\n1,"open\n2,x\n', "unclosed_quote", 2),
         ('a,b\n1,"open\n2,x\n3,"y"\n4,z\n', "unclosed_quote", 2),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_rows_that_would_shift_or_vanish_are_refused_by_line(upload, text, code, line):
     with pytest.raises(InvalidInputError, match=rf"[Ll]ine {line}\b") as caught:

@@ -12,7 +12,7 @@ from typing import TextIO
 from models.errors import InvalidInputError, Notice
 from service.reading.cells import excerpt, tidy
 from service.reading.formats.decoding import wrong_encoding
-from service.reading.formats.dialect import Dialect, declared_delimiter, detect_dialect
+from service.reading.formats.dialect import Dialect, Record, declared_delimiter, detect_dialect
 from service.reading.formats.layout import find_layout
 from service.reading.formats.scanning import Body, scan
 from service.reading.formats.splitting import Text, escapes_quotes, unclosed_quote
@@ -22,6 +22,8 @@ from service.reading.table import RawTable, Request, no_rows
 _SAMPLE_ROWS = 60
 _MOST_SAMPLE_LINES = 20_000
 _SAMPLE_CHARACTERS = 256 * 1024
+_LONE_BACKSLASH = re.compile(rb"\\[\w\x80-\xff]")
+_BACKSLASH = re.compile(r"\\\\|\\(?=\w)")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -33,9 +35,13 @@ def read(path: Path, request: Request) -> RawTable:
     if request.options.escape is None and escapes_quotes(text, text.after_lines(skipped), dialect):
         dialect = replace(dialect, escape="\\")
     found = {"delimiter": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape}
-    if _needs_rewriting(text, lines, dialect):
-        path, dialect = write_rows(_respaced(path, dialect), request, "surrogateescape"), Dialect()
-    table = read_rows(path, request, dialect, hinted=bool(declared))
+    row_names = _may_name_rows(lines, dialect, request.trained)
+    # A file that escapes its quotes need not escape the backslash of C:\dir or \N.
+    lone = dialect.escape == "\\" != request.options.escape and _LONE_BACKSLASH.search(text.view)
+    if lone or _needs_rewriting(text, lines, dialect):
+        rows = _rewritten(path, dialect, keep_backslashes=bool(lone))
+        path, dialect = write_rows(rows, request, "surrogateescape"), Dialect()
+    table = read_rows(path, request, dialect, hinted=bool(declared), row_names=row_names)
     table.parsing = table.parsing.model_copy(update=found)
     return table
 
@@ -52,7 +58,9 @@ def write_rows(rows: Iterable[list[str]], request: Request, errors: str = "repla
     return path
 
 
-def read_rows(path: Path, request: Request, dialect: Dialect, *, hinted: bool = False) -> RawTable:
+def read_rows(
+    path: Path, request: Request, dialect: Dialect, *, hinted: bool = False, row_names: bool = False
+) -> RawTable:
     """Open UTF-8 text of a known dialect."""
     skipped, lines = _first_lines(path, request)
     if hinted:
@@ -64,24 +72,42 @@ def read_rows(path: Path, request: Request, dialect: Dialect, *, hinted: bool = 
     top = records[start]
     width = max(len(record.cells) for record in records[start:])
     request.limits.check_width(width)
-    named = len(top.cells) if has_header else width
+    header = top.cells if has_header else [""] * width
+    row_names = row_names and has_header and _lacks_first_name(records[start:])
+    header = [""] * row_names + header
     _check_quotes(dialect, lines[top.start : top.stop], skipped + top.start + 1)
     if has_header and any(map(_UNDECODED.search, top.cells)):
         raise wrong_encoding("utf-8")
     first_line = records[start + has_units].stop if has_header else top.start
     # The spare cell takes a trailing delimiter that only some later row has.
-    body = Body(path, dialect, skipped + first_line, named, width + 1)
+    body = Body(path, dialect, skipped + first_line, len(header), width + 1)
     titles = [tidy(" ".join(record.cells)) for record in records[:start]]
     parsing = Parsing(
         format="csv",
         header=has_header,
         skip_rows=skipped + top.start,
         units_row=has_units,
+        row_names=row_names,
         width=None if has_header else width,
     )
     warnings = list(_warnings([title for title in titles if title], parsing, request))
-    header = top.cells if has_header else [""] * width
     return RawTable(header, partial(scan, body, request.limits), parsing, warnings)
+
+
+def _may_name_rows(lines: list[str], dialect: Dialect, trained: Parsing | None) -> bool:
+    """Between commas, a cell too many is as likely a decimal comma, unless R's quotes are there."""
+    is_quoted = len(lines) > 2 and all(line.startswith('"') for line in lines[:3])
+    return is_quoted or (trained.row_names if trained else dialect.delimiter != ",")
+
+
+def _lacks_first_name(records: list[Record]) -> bool:
+    """Whether each row starts with a name of its own, for which the header has no cell."""
+    header, *rows = (record.cells for record in records if record.cells)
+    return (
+        all(len(row) == len(header) + 1 and row[0] for row in rows)
+        and any(tidy(row[-1]) for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+    )
 
 
 def _open_lines(path: Path) -> TextIO:
@@ -123,9 +149,11 @@ def _needs_rewriting(text: Text, lines: list[str], dialect: Dialect) -> bool:
     return text.holds(dialect.quote) and bool(re.search(pattern.encode(), text.view))
 
 
-def _respaced(path: Path, dialect: Dialect) -> Iterator[list[str]]:
+def _rewritten(path: Path, dialect: Dialect, keep_backslashes: bool) -> Iterator[list[str]]:
     with _open_lines(path) as text:
         lines = (line.strip() + "\n" for line in text) if dialect.delimiter == " " else text
+        if keep_backslashes:
+            lines = (_BACKSLASH.sub(r"\\\\", line) for line in lines)
         ahead, behind = tee(lines)
         for cells, start, stop in dialect.records(ahead):
             _check_quotes(dialect, list(islice(behind, stop - start)), start + 1)
@@ -148,6 +176,9 @@ def _warnings(titles: list[str], parsing: Parsing, request: Request) -> Iterator
     if parsing.units_row:
         message = "The row below the header holds units rather than values, and was left out."
         yield Notice(code="units_row", message=message)
+    if parsing.row_names:
+        message = "The header is one name short, so the first column was taken for row names."
+        yield Notice(code="row_names", message=message)
     if not parsing.header and request.options.header is None:
         yield Notice(
             code="no_header",

@@ -18,6 +18,7 @@ from service.reading.table import Request
 _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
 _EXCEL_HINT = re.compile(r'"?sep=([\t!-/:-@^|~])"?\s*', re.IGNORECASE)
+_QUOTED_NAMES = re.compile(r'"[^"]*"(?: "[^"]*")+\s*')  # as R's write.table has them
 _UNUSUAL_QUOTING = re.compile(r"""\\"[^"]|(?:^|[\t;,|])'[^'\n]*'(?:[\t;,|]|\r?$)""", re.MULTILINE)
 
 csv.field_size_limit(2**31 - 1)  # The reader has a limit of its own, with a better message.
@@ -87,6 +88,8 @@ def detect_dialect(lines: list[str], request: Request, declared: str | None) -> 
     base = Dialect(given, quote or None, None if escape in ("", given, quote) else escape)
     if given:
         return base
+    if lines and quote == '"' and _QUOTED_NAMES.fullmatch(lines[0]):
+        return replace(base, delimiter=" ")
     text = "".join(lines)
     marks = [mark for mark in _DELIMITERS if mark in text and mark not in (quote, escape)]
     trained = request.trained.delimiter if request.trained else None
@@ -156,6 +159,7 @@ def _is_aligned(rows: list[list[str]]) -> bool:
     words = sum(parse_number(cell, ".") is None for cell in rows[-1])
     if is_date(" ".join(rows[-1])) or any(len(row) != width for row in rows[len(rows) // 2 :]):
         return False
-    if all(len(row) == width for row in rows):
+    # A header may have no name for the column of row names.
+    if all(len(row) == width for row in rows[len(rows[0]) == width - 1 > 1 :]):
         return words == 0 or 2 < width > words
     return words == 0 and width > 2 and not is_number(" ".join(rows[-1]))

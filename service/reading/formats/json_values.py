@@ -11,7 +11,7 @@ import orjson
 from models.errors import InvalidInputError
 from service.reading.options import Limits
 
-_BLOCK_CHARACTERS = 1024**2
+BLOCK_CHARACTERS = 1024**2
 # A document that wraps its records has to be decoded whole.
 _MOST_DOCUMENT_CHARACTERS = 128 * 1024**2
 _GAP = re.compile(r"(?:[\s,]|```[a-z]*|//.*\n)*")
@@ -87,7 +87,7 @@ class Values:
         self._lines_passed += self._buffer.count("\n", 0, self._at)
         rest = self._buffer[self._at :]
         self._limits.check_size(len(rest), _MOST_DOCUMENT_CHARACTERS)
-        more = self._text.read(max(_BLOCK_CHARACTERS, len(rest)))
+        more = self._text.read(max(BLOCK_CHARACTERS, len(rest)))
         self._buffer, self._at = rest + more, 0
         self._refills += 1
         return bool(more)

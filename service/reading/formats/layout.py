@@ -6,9 +6,9 @@ from itertools import pairwise, takewhile
 from statistics import median_low
 from typing import NamedTuple
 
-from service.reading.cells import is_marker, tidy
+from service.reading.cells import FENCE, is_marker, tidy
 from service.reading.dates import is_date
-from service.reading.numbers import is_number
+from service.reading.numbers import is_number, parse_number
 from service.reading.table import Request
 
 Row = list[str]
@@ -31,13 +31,18 @@ def find_layout(raw: Sequence[Row], request: Request) -> Layout:
     """Lay out rows of which at least one has a value."""
     options, trained = request.options, request.trained
     rows = [[cell.strip() for cell in row] for row in raw]
-    first = next(at for at, row in enumerate(rows) if any(row))
+    used = [at for at, row in enumerate(rows) if any(row)]
+    first = used[len(used) > 1 and bool(FENCE.fullmatch(rows[used[0]][0]))]
     if trained and options.header is not False:
         wanted = {name.casefold() for name in request.wanted}
         matches = [len(wanted & {tidy(cell).casefold() for cell in row}) for row in rows]
         if best := max(matches):
             start = matches.index(best) if options.skip_rows is None else first
-            return Layout(start, True, trained.units_row and _holds_units(rows[start + 1 :]))
+            # Where training had no such row, a word under a feature may be a slip to report.
+            named = zip(rows[start], rows[start + 1] if start + 1 < len(rows) else [], strict=False)
+            known = all(_is_unit(cell) for name, cell in named if tidy(name).casefold() in wanted)
+            units = (known or trained.units_row) and _holds_units(rows[start + 1 :], lenient=True)
+            return Layout(start, True, units)
     start = first if options.skip_rows is not None else _skip_titles(rows, first)
     if trained and not trained.header and options.header is None:
         # Rows that lack their first cells look like titles, and none may be dropped.
@@ -49,7 +54,7 @@ def find_layout(raw: Sequence[Row], request: Request) -> Layout:
 
 def _skip_titles(rows: list[Row], first: int) -> int:
     filled = [sum(map(bool, row)) for row in rows]
-    used = [at for at, count in enumerate(filled) if count]
+    used = [at for at, count in enumerate(filled) if count and at >= first]
     body = [rows[at] for at in used[len(used) // 2 :]]
     extent = median_low(map(_extent, body))
     width = max(map(len, body))
@@ -104,14 +109,22 @@ def _names_typed_columns(rows: list[Row]) -> bool:
     return bool(tops) and all(map(_is_word, tops))
 
 
-def _holds_units(rows: list[Row]) -> bool:
+def _is_unit(cell: str) -> bool:
+    """Whether this can hardly be anything but a unit, or the lack of one."""
+    measure = parse_number(f"1 {cell}", ".")
+    return cell in ("", "-") or cell[0] + cell[-1] in ("()", "[]") or bool(measure and measure.unit)
+
+
+def _holds_units(rows: list[Row], *, lenient: bool = False) -> bool:
     """Whether the first of these rows is like `kg, m, -`, above columns of numbers."""
-    if len(rows) < 3 or any(map(_is_typed, rows[0])):
+    if len(rows) < 3 - lenient or any(map(_is_typed, rows[0])):
         return False
     units = [(top, cells) for top, cells in _columns(rows) if top]
-    if len(units) < 2 or not all(_is_typed_column(cells) for _, cells in units):
+    if not all(_is_typed_column(cells) and (top == "-" or _is_word(top)) for top, cells in units):
         return False
-    return all(top == "-" or _is_word(top) for top, _ in units)
+    if len(units) == 1 and (unit := units[0][0]) != "-":
+        return len(rows[0]) > 1 and (lenient or _is_unit(unit))
+    return len(units) > 1
 
 
 def _is_header(rows: list[Row]) -> bool:

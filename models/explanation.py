@@ -64,10 +64,13 @@ def _integrate(
     outputs = network.finish(end).mean(0)
     explained = outputs.argmax(1, keepdim=True)
     gradient = torch.zeros_like(end)
-    for step in range(steps):
-        point = torch.lerp(start, end, (step + 0.5) / steps).requires_grad_()
-        total = network.finish(point).mean(0).gather(1, explained).sum()
-        gradient += torch.autograd.grad(total, point)[0] / steps
+    # For a few rows, many steps cost about as much together as one does alone.
+    middles = (torch.arange(steps, dtype=end.dtype, device=end.device)[:, None, None] + 0.5) / steps
+    for along in torch.split(middles, max(1, BLOCK_ROWS // max(1, len(explained)))):
+        points = torch.lerp(start[:, None], end[:, None], along).requires_grad_()
+        finished = network.finish(points.flatten(1, 2)).mean(0)
+        total = finished.gather(1, explained.repeat(len(along), 1)).sum()
+        gradient += torch.autograd.grad(total, points)[0].sum(1) / steps
     shares = to_host(network.attribute(rows[0] - reference[0], rows[1], end - start, gradient))
 
     base = to_host(network.finish(start).mean(0)[0][explained[:, 0]])

@@ -14,7 +14,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Level: TypeAlias = str | bool | int | None
 Values: TypeAlias = "pa.Array | pa.ChunkedArray | Sequence[Level]"
 
-MICROSECONDS_A_DAY = 86_400e6
+_EPOCH, _DAY = np.datetime64(0, "us"), np.timedelta64(86_400_000_000, "us")
 DATE_PARTS = {
     "month": pc.month,
     "weekday": lambda dates: pc.day_of_week(dates, count_from_zero=False),
@@ -39,8 +39,8 @@ def cells_from_table(table: pa.Table, inputs: Sequence[Column]) -> Cells:
 
 
 def days_since_1970(dates: pa.Array | pa.ChunkedArray) -> Floats:
-    microseconds: Floats = dates.cast(pa.int64()).to_numpy(zero_copy_only=False)
-    return microseconds / MICROSECONDS_A_DAY
+    days: Floats = (dates.to_numpy(zero_copy_only=False) - _EPOCH) / _DAY
+    return days
 
 
 def take_rows(table: pa.Table, rows: NDArray[np.int64]) -> pa.Table:

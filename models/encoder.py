@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,6 +15,10 @@ from models.columns import Column
 from models.errors import MAX_REPORTED, Notice, quote_names
 
 UNSEEN = -1
+# So few are quicker to look up one by one than to search for their distinct values.
+FEW_ROWS = 32
+
+Codes: TypeAlias = list[int] | NDArray[np.int64]
 
 
 class NumberFeature(BaseModel, frozen=True, allow_inf_nan=False):
@@ -50,21 +54,27 @@ class LevelFeature(BaseModel, frozen=True):
         labels = [_label(level) for level in self.levels] + ["(rare)"] * bool(self.pooled)
         return [f"{prefix}={label}" for label in labels]
 
-    def encode(self, values: Values) -> tuple[NDArray[np.int64], list[Level]]:
+    def encode(self, values: Values) -> tuple[Codes, list[Level]]:
         """Return each value's code, and the values that training never saw."""
         if self.part:
             values = DATE_PARTS[self.part](values)
         if isinstance(values, Sequence):
             return self._look_up(values)
-        distinct = pc.unique(values)
-        codes, unseen = self._look_up(distinct.to_pylist())
-        return codes[pc.index_in(values, distinct).to_numpy()], unseen
+        if len(values) <= FEW_ROWS:
+            return self._look_up(values.to_pylist())
+        encoded = pc.dictionary_encode(values, "encode")
+        chunks = getattr(encoded, "chunks", [encoded])  # which share one dictionary
+        codes, unseen = self._look_up(chunks[0].dictionary.to_pylist())
+        places = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+        return np.array(codes, np.int64)[places], unseen
 
-    def _look_up(self, values: Sequence[Level]) -> tuple[NDArray[np.int64], list[Level]]:
+    def _look_up(self, values: Sequence[Level]) -> tuple[list[int], list[Level]]:
         code_of = self.code_of
-        codes = [code_of.get(value, UNSEEN) for value in values]
-        unseen = [value for value in values if value not in code_of] if UNSEEN in codes else []
-        return np.array(codes, dtype=np.int64), list(dict.fromkeys(unseen))
+        try:
+            return list(map(code_of.__getitem__, values)), []
+        except KeyError:
+            unseen = [value for value in dict.fromkeys(values) if value not in code_of]
+            return [code_of.get(value, UNSEEN) for value in values], unseen
 
 
 def _label(level: Level) -> str:
@@ -97,6 +107,10 @@ class Encoder(BaseModel, frozen=True):
     def level_ranges(self) -> list[range]:
         ends = np.cumsum([feature.size for feature in self.categories]).tolist()
         return [range(end - f.size, end) for f, end in zip(self.categories, ends, strict=True)]
+
+    @cached_property
+    def _starts(self) -> NDArray[np.int64]:
+        return np.array([own.start for own in self.level_ranges], np.int64)
 
     @property
     def levels(self) -> int:
@@ -142,33 +156,46 @@ class Encoder(BaseModel, frozen=True):
 
     def encode(self, cells: Cells) -> Encoded:
         warnings: list[Notice] = []
-        numbers = self._encode_numbers(cells, warnings)
+        raw, missing = self._impute(cells, warnings)
+        _, centre, scale = self.fill_centre_scale
+        numbers = raw - centre
+        numbers /= scale
+        if self.flagged:
+            numbers = np.column_stack([numbers, missing[:, self.flagged]])
         codes = np.empty((len(numbers), len(self.categories)), dtype=np.int64)
-        for index, feature in enumerate(self.categories):
-            own, unseen = feature.encode(cells.others[feature.column])
-            codes[:, index] = own + self.level_ranges[index].start
-            if unseen:
-                codes[own == UNSEEN, index] = self.levels
-                if feature.part is None:
-                    warnings.append(_unseen_notice(feature.column, unseen))
+        if self.categories:
+            for own, start, feature in zip(codes.T, self._starts, self.categories, strict=True):
+                own[:], unseen = feature.encode(cells.others[feature.column])
+                if unseen:
+                    own[own == UNSEEN] = self.levels - start
+                    if feature.part is None:
+                        warnings.append(_unseen_notice(feature.column, unseen))
+            codes += self._starts
         return Encoded(numbers, codes, warnings[:MAX_REPORTED])
 
-    def _encode_numbers(self, cells: Cells, warnings: list[Notice]) -> Floats:
+    def warnings_about(self, cells: Cells) -> list[Notice]:
+        """Those that `encode` would give, for half its work."""
+        warnings: list[Notice] = []
+        self._impute(cells, warnings)
+        for feature in self.categories:
+            if feature.part is None and (unseen := feature.encode(cells.others[feature.column])[1]):
+                warnings.append(_unseen_notice(feature.column, unseen))
+        return warnings[:MAX_REPORTED]
+
+    def _impute(self, cells: Cells, warnings: list[Notice]) -> tuple[Floats, NDArray[np.bool_]]:
+        """The numbers and dates with their gaps filled, and where those were."""
         raw = cells.numbers
         if self._dates:
             raw = np.column_stack([raw, *(days_since_1970(cells.others[d]) for d in self._dates)])
-        fill, centre, scale = self.fill_centre_scale
         missing = np.isnan(raw)
         for index, markers in self._markers:
             missing[:, index] |= np.isin(raw[:, index], markers)
-        if missing.any():
-            raw = np.where(missing, fill, raw)
+        if np.count_nonzero(missing):  # quicker than `any` on a few cells
+            raw = np.where(missing, self.fill_centre_scale[0], raw)
             features = [self.numbers[index] for index in np.flatnonzero(missing.any(axis=0))]
             if new_gaps := [feature.column for feature in features if not feature.had_gaps]:
                 warnings.append(_imputed_notice(new_gaps))
-        numbers = raw - centre
-        numbers /= scale
-        return np.column_stack([numbers, missing[:, self.flagged]]) if self.flagged else numbers
+        return raw, missing
 
 
 def _unseen_notice(column: str, unseen: list[Level]) -> Notice:

@@ -66,7 +66,7 @@ class Predictor:
         numbers, codes, warnings = self.manifest.encoder.encode(cells)
         encoded = torch.from_numpy(numbers.astype(self.dtype, copy=False)), torch.from_numpy(codes)
         responses = self.respond(self.outputs(*encoded))
-        if not np.isfinite(responses).all():
+        if np.count_nonzero(np.isfinite(responses)) < responses.size:
             raise _overflow(responses)
         return Prediction(responses, warnings, encoded)
 

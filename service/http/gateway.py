@@ -1,13 +1,15 @@
 """The one middleware: an id for each request, the access check, errors, a log line and timings."""
 
 import itertools
+import logging
 import re
 import secrets
 import time
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import structlog
-from fastapi import Request
+from fastapi import APIRouter, Request
 from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -26,21 +28,37 @@ log = structlog.get_logger()
 
 class Gateway:
     def __init__(
-        self, app: ASGIApp, access: Access, registry: CollectorRegistry, hottest: APIRoute
+        self,
+        app: ASGIApp,
+        access: Access,
+        registry: CollectorRegistry,
+        hottest: APIRoute | Iterable[APIRouter],
     ) -> None:
-        """`hottest` is a POST route that takes only the request. It is called directly, since
-        routing and dependency injection cost as much as a one-row prediction."""
-        self._app, self._access, self._hottest = app, access, hottest
+        """Routing and dependency injection cost more than a one-row prediction. So the quiet POST
+        routes of `hottest`, which take only the request and text from its path, are called here."""
+        self._app, self._access = app, access
+        routes = (
+            [hottest]
+            if isinstance(hottest, APIRoute)
+            else [route for router in hottest for route in router.routes]
+        )
+        self._direct = [
+            route
+            for route in routes
+            if isinstance(route, APIRoute)
+            and route.methods == {"POST"}
+            and QUIET.fullmatch(route.path)
+        ]
         prefix = secrets.token_hex(4).encode()
         self._ids = (b"%s-%x" % (prefix, number) for number in itertools.count(1))
-        durations = Histogram(
+        self._durations = Histogram(
             "gradfit_request_seconds",
             "Time to answer a request",
             ["method", "route", "status"],
             buckets=BUCKETS,
             registry=registry,
         )
-        self._durations = cache(durations.labels)
+        self._recorder = cache(self._make_recorder)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -60,10 +78,12 @@ class Gateway:
 
         try:
             self._access.check(scope["path"], headers)
-            if scope["path"] == self._hottest.path and scope["method"] == "POST":
-                scope["route"] = self._hottest
-                response = await self._hottest.endpoint(Request(scope, receive))
-                await response(scope, receive, send_with_id)
+            for route in self._direct if scope["method"] == "POST" else ():
+                if match := route.path_regex.match(scope["path"]):
+                    scope["route"] = route
+                    response = await route.endpoint(Request(scope, receive), **match.groupdict())
+                    await response(scope, receive, send_with_id)
+                    break
             else:
                 await self._app(scope, receive, send_with_id)
         except Exception as error:
@@ -71,16 +91,20 @@ class Gateway:
                 raise  # too late for a problem: the server cuts the answer short
             await problem_response(error, scope["path"])(scope, receive, send_with_id)
         finally:
-            self._record(scope, status, time.perf_counter() - started)
+            record = self._recorder(
+                scope["method"], getattr(scope.get("route"), "path", "other"), status
+            )
+            record(scope["path"], time.perf_counter() - started)
 
-    def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        route = getattr(scope.get("route"), "path", "other")
-        self._durations(scope["method"], route, status).observe(seconds)
-        write = log.debug if status == 200 and QUIET.fullmatch(route) else log.info
-        write(
-            "request",
-            method=scope["method"],
-            path=scope["path"],
-            status=status,
-            seconds=round(seconds, 4),
-        )
+    def _make_recorder(self, method: str, route: str, status: int) -> Callable[[str, float], None]:
+        observe = self._durations.labels(method, route, status).observe
+        level = logging.DEBUG if status == 200 and QUIET.fullmatch(route) else logging.INFO
+        is_logged = log.is_enabled_for(level)
+
+        def record(path: str, seconds: float) -> None:
+            observe(seconds)
+            if is_logged:
+                seconds = round(seconds, 4)
+                log.log(level, "request", method=method, path=path, status=status, seconds=seconds)
+
+        return record

@@ -9,24 +9,26 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from fastapi import Request, Response
+from starlette.requests import ClientDisconnect
 
 from models.errors import TooLargeError
 from service.context import Context
-from service.http.bodies import read_within
 from service.http.uploads import receive_file
 from service.predictions.cache import ServedModel, own_models
-from service.predictions.json_input import Input
+from service.predictions.json_input import Input, SlowInputError
 from service.predictions.outputs import Reply
 from service.predictions.schemas import Options
 from service.predictions.scoring import Scored, score
 from service.resources import resources
 from service.settings import Settings
 
-# Up to about a millisecond of work is done on the event loop: handing it over would cost more.
-INLINE_BYTES = 128 * 1024
+# Up to a few milliseconds of work are done on the event loop: handing it over costs as much.
+INLINE_BYTES = 512 * 1024
 INLINE_OPERATIONS = 20_000_000
 EXPLANATION_COST = 1000
-# A larger body goes by way of a file, so that this process never has to copy it whole.
+# Requests up to this size have an assistant to themselves.
+SMALL_BYTES = 128 * 1024
+# A larger body, or one of no declared length, goes by way of a file, which checks the limit.
 IN_MEMORY_BYTES = 4 * 2**20
 
 Body = TypeVar("Body", bytes, Path)
@@ -37,39 +39,55 @@ class Question(NamedTuple):
     options: Options
     read: Callable[[ServedModel], Input]
     write: Callable[[Scored], Reply]
+    """Picklable, and free of the request's cells."""
 
 
 async def answer_body(
     context: Context, request: Request, parse: Callable[[bytes], Question]
 ) -> Response:
     """`parse` must be picklable, as a module-level function or a `partial` of one is."""
-    limit = context.settings.max_predict_bytes
-    if int(request.headers.get("content-length", limit)) > IN_MEMORY_BYTES:
+    most = min(IN_MEMORY_BYTES, context.settings.max_predict_bytes)
+    if int(request.headers.get("content-length", most + 1)) > most:
         return await answer_file(context, request, functools.partial(_parse_file, parse))
-    body = await read_within(request, limit)
-    if len(body) <= INLINE_BYTES:
-        question = parse(body)
-        model = await context.models.get(question.model)
-        given = question.read(model)
-        work = len(given.cells.numbers) * model.predictor.size
-        if work * (EXPLANATION_COST if question.options.explain else 1) <= INLINE_OPERATIONS:
-            return _response(_reply(question, model, given, context.settings))
-    return await _hand_over(context, parse, body, len(body))
+    body = await _read(request)
+    if len(body) > INLINE_BYTES:
+        return await _hand_over(context, len(body), _assist, parse, body)
+    reference, options, read, write = parse(body)
+    model = await context.models.get(reference)
+    try:
+        given = read(model)
+    except SlowInputError:
+        return await _hand_over(context, len(body), _assist, parse, body)
+    work = len(given.cells.numbers) * model.predictor.size
+    if work * (EXPLANATION_COST if options.explain else 1) <= INLINE_OPERATIONS:
+        return _response(write(_score(model, given, options, context.settings)))
+    options = Options(**options.model_dump(include=set(Options.model_fields)))
+    return await _hand_over(context, len(body), _finish, model.id, given, options, write)
 
 
 async def answer_file(
     context: Context, request: Request, parse: Callable[[Path], Question]
 ) -> Response:
     async with receive_file(request, context.settings.max_predict_bytes) as upload:
-        return await _hand_over(context, parse, upload.path, upload.path.stat().st_size)
+        return await _hand_over(context, upload.path.stat().st_size, _assist, parse, upload.path)
+
+
+async def _read(request: Request) -> bytes:
+    """A body of a declared length. `Request.body` would take a tenth of a small prediction."""
+    chunks = []
+    while (message := await request.receive())["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    raise ClientDisconnect
 
 
 async def _hand_over(
-    context: Context, parse: Callable[[Body], Question], body: Body, size: int
+    context: Context, size: int, work: Callable[..., Reply], *arguments: object
 ) -> Response:
     assistants = context.assistants
-    share = assistants.quick if size <= INLINE_BYTES else assistants.scoring
-    return _response(await assistants.run(share, _assist, parse, body))
+    share = assistants.quick if size <= SMALL_BYTES else assistants.scoring
+    return _response(await assistants.run(share, work, *arguments))
 
 
 def _parse_file(parse: Callable[[bytes], Question], path: Path) -> Question:
@@ -77,19 +95,25 @@ def _parse_file(parse: Callable[[bytes], Question], path: Path) -> Question:
 
 
 def _assist(parse: Callable[[Body], Question], body: Body) -> Reply:
-    question = parse(body)
-    model = own_models().load(question.model)
-    return _reply(question, model, question.read(model), resources().settings)
+    reference, options, read, write = parse(body)
+    model = own_models().load(reference)
+    return _finish(model.id, read(model), options, write)
 
 
-def _reply(question: Question, model: ServedModel, given: Input, settings: Settings) -> Reply:
+def _finish(
+    model_id: str, given: Input, options: Options, write: Callable[[Scored], Reply]
+) -> Reply:
+    return write(_score(own_models().by_id(model_id), given, options, resources().settings))
+
+
+def _score(model: ServedModel, given: Input, options: Options, settings: Settings) -> Scored:
     if (rows := len(given.cells.numbers)) > settings.max_predict_rows:
         raise TooLargeError(
             "too_many_rows",
             f"The request has {rows:,} rows, past the limit of {settings.max_predict_rows:,}. "
             "Upload them as a dataset, which GET /models/{ref}/predictions scores at any size.",
         )
-    return question.write(score(model, given, question.options))
+    return score(model, given, options)
 
 
 def _response(reply: Reply) -> Response:

@@ -2,11 +2,12 @@
 
 import asyncio
 import functools
+import math
 import threading
 import time
+import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 from anyio import to_thread
@@ -28,6 +29,8 @@ MAX_REFERENCES = 10_000
 # Python objects outweigh their JSON, and even the smallest model has some.
 MANIFEST_EXPANSION = 10
 SMALLEST_ENTRY = 64 * 1024
+# The most cells of a request that the event loop will read, if some of them have to be converted.
+INLINE_CELLS = 2000
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,21 @@ class ServedModel:
 class Resolved(NamedTuple):
     model_id: str
     asked: float
+    model: weakref.ref[ServedModel]
+    """Spares the hot path a lock and a second look-up, and keeps nothing in memory."""
 
 
 class ModelCache:
-    def __init__(self, database: Database, storage: Storage, room: int) -> None:
-        self._database, self._storage, self._room = database, storage, room
+    def __init__(
+        self, database: Database, storage: Storage, room: int, most_cells: float = INLINE_CELLS
+    ) -> None:
+        self._database, self._storage, self._most_cells = database, storage, most_cells
         # One model larger than the whole cache is still kept, alone.
         self._models = LRUCache[str, ServedModel](room, lambda model: min(model.size, room))
-        self._references = LRUCache[str, Resolved](MAX_REFERENCES)
+        self._references: dict[str, Resolved] = {}
         self._changed = 0.0
         self._lock = threading.Lock()
-        self._turns = WeakValueDictionary[str, asyncio.Lock]()
+        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def get(self, reference: str) -> ServedModel:
         """Of many requests that miss at once, one asks the database and the rest wait for it."""
@@ -65,24 +72,32 @@ class ModelCache:
 
     def _peek(self, reference: str) -> ServedModel | None:
         fresh_since = max(self._changed, time.monotonic() - REFERENCE_SECONDS)
-        with self._lock:
-            known = self._references.get(reference)
-            return self._models.get(known.model_id) if known and known.asked > fresh_since else None
+        known = self._references.get(reference)
+        return known.model() if known and known.asked > fresh_since else None
 
     def load(self, reference: str) -> ServedModel:
         """Ask the database what the reference means. While it is away, the last answer holds."""
         asked = time.monotonic()
         try:
             with self._database.begin() as session:
-                known = Resolved(find_model(session, reference).id, asked)
+                model_id = find_model(session, reference).id
         except sa.exc.OperationalError:
-            if reference not in self._references:
+            if not (known := self._references.get(reference)):
                 raise
-            with self._lock:
-                known = self._references[reference]._replace(asked=time.monotonic())
+            model_id, asked = known.model_id, time.monotonic()
+        model = self.by_id(model_id)
         with self._lock:
-            self._references[reference], model = known, self._models.get(known.model_id)
-        return model or self._read(known.model_id)
+            self._references.pop(reference, None)  # so that the first is the least recent
+            self._references[reference] = Resolved(model_id, asked, weakref.ref(model))
+            if len(self._references) > MAX_REFERENCES:
+                del self._references[next(iter(self._references))]
+        return model
+
+    def by_id(self, model_id: str) -> ServedModel:
+        """For work under way, which has already found that the model exists."""
+        with self._lock:
+            model = self._models.get(model_id)
+        return model or self._read(model_id)
 
     def forget_references(self) -> None:
         self._changed = time.monotonic()
@@ -93,7 +108,7 @@ class ModelCache:
         stored = files.fetch(self._storage, model_id)
         size = SMALLEST_ENTRY + MANIFEST_EXPANSION * len(stored.manifest) + len(stored.weights)
         predictor = artifact.load(stored)
-        reader = JsonReader(predictor.manifest.encoder)
+        reader = JsonReader(predictor.manifest.encoder, self._most_cells)
         parsing = Parsing.model_validate(row.card["parsing"])
         model = ServedModel(row.id, row.name, row.version, predictor, parsing, reader, size)
         with self._lock:
@@ -103,6 +118,6 @@ class ModelCache:
 
 @functools.cache
 def own_models() -> ModelCache:
-    """An assistant's cache. It hears of no changes, so it is asked through `load` alone."""
+    """An assistant's cache. It hears of no changes, so it is never asked through `get`."""
     settings, database, storage = resources()
-    return ModelCache(database, storage, settings.model_cache_bytes)
+    return ModelCache(database, storage, settings.model_cache_bytes, most_cells=math.inf)

@@ -3,15 +3,15 @@
 Real numbers and known levels are taken as they are; anything else goes to the table reader.
 """
 
-from array import array
+import struct
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import chain
+from itertools import starmap
 from math import nan
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from models.cells import Cells, Floats, Values
 from models.columns import Column
@@ -26,14 +26,19 @@ class Input(NamedTuple):
     """The values of `id_column`: a list, or an Arrow array."""
 
 
+class SlowInputError(Exception):
+    """The reader has given up, since converting so many cells would take too long."""
+
+
 class JsonReader:
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, most_cells: float) -> None:
+        self._most_converted_rows = max(1, most_cells / len(encoder.inputs))
         self._numbers = [column for column in encoder.inputs if column.type == "number"]
         self._others = [column for column in encoder.inputs if column.type != "number"]
         self._names = [column.name for column in self._numbers + self._others]
         # The repeated name makes the result a tuple even for one column; it is never used.
         self._pick = itemgetter(*self._names, self._names[0])
-        self._known = {f.column: f.code_of.keys() for f in encoder.categories if f.part is None}
+        self._known = {f.column: set(f.code_of) for f in encoder.categories if f.part is None}
 
     def read(self, rows: Any, columns: Any, id_column: str | None) -> Input:
         """One of `rows` and `columns` is None."""
@@ -79,23 +84,34 @@ class JsonReader:
 
     def _read_numbers(self, columns: Sequence[Sequence[Any]]) -> Floats:
         try:
-            return np.frombuffer(array("d", list(chain.from_iterable(columns))))
-        except TypeError:
-            return np.concatenate(list(map(_read_number_column, columns, self._numbers)))
+            return _as_floats(columns)
+        except struct.error:
+            return np.concatenate(list(map(self._read_number_column, columns, self._numbers)))
+
+    def _read_number_column(self, values: Sequence[Any], column: Column) -> Floats:
+        try:
+            return _as_floats([[nan if value is None else value for value in values]])
+        except struct.error:
+            return np.asarray(self._convert(values, column).to_numpy(zero_copy_only=False))
 
     def _read_other(self, values: Sequence[Any], column: Column) -> Values:
-        with suppress(TypeError):  # a list or an object for a value
-            if column.name in self._known and self._known[column.name] >= set(values):
+        try:
+            if column.name in self._known and self._known[column.name].issuperset(values):
                 return values
-        typed = read_values(list(values), column)
-        return typed if column.type == "datetime" else typed.to_pylist()
+        except TypeError:  # a list or an object for a value
+            pass
+        return self._convert(values, column)
+
+    def _convert(self, values: Sequence[Any], column: Column) -> pa.Array:
+        if len(values) > self._most_converted_rows:
+            raise SlowInputError
+        return read_values(list(values), column)
 
 
-def _read_number_column(values: Sequence[Any], column: Column) -> Floats:
-    try:
-        return np.frombuffer(array("d", [nan if value is None else value for value in values]))
-    except TypeError:
-        return np.asarray(read_values(list(values), column).to_numpy(zero_copy_only=False))
+def _as_floats(columns: Sequence[Sequence[Any]]) -> Floats:
+    """`struct` is four times as fast as NumPy here, and does not take text for a number."""
+    pack = struct.Struct(f"{len(columns[0]) if columns else 0}d").pack
+    return np.frombuffer(b"".join(starmap(pack, columns)))
 
 
 def _ids(rows: Any, columns: Any, name: str, cells: Cells) -> list[Any]:

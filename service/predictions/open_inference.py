@@ -26,6 +26,7 @@ from service.predictions.tensors import (
     Datatype,
     InferRequest,
     InferResponse,
+    RequestedOutput,
     TensorMetadata,
     as_columns,
 )
@@ -144,14 +145,14 @@ def _parse(ref: str, json_length: int | None, body: bytes) -> Question:
         columns = as_columns(request.inputs, body[json_length or len(body) :])
         return model.json_reader.read(None, columns, None)
 
-    return Question(ref, options, read, partial(_write, request))
+    return Question(ref, options, read, partial(_write, request.id, request.outputs))
 
 
 def _prediction_type(model: ServedModel) -> Datatype:
     return _LABEL_TYPES[type((model.predictor.manifest.target.classes or [0.0])[0])]
 
 
-def _write(request: InferRequest, scored: Scored) -> Reply:
+def _write(request_id: str | None, outputs: list[RequestedOutput] | None, scored: Scored) -> Reply:
     answer, model = as_json(scored._replace(explanation=None)), scored.model
     arrays: dict[str, Any] = {
         name: answer[name] for name in ("probabilities", "intervals") if name in answer
@@ -164,7 +165,7 @@ def _write(request: InferRequest, scored: Scored) -> Reply:
         name: ("FP64", list(array.shape), np.ravel(array)) for name, array in arrays.items()
     }
 
-    wanted = [output.name for output in request.outputs or ()] or list(tensors)
+    wanted = [output.name for output in outputs or ()] or list(tensors)
     if unknown := [name for name in wanted if name not in tensors]:
         detail = f"There is no output {quote_names(unknown)}, only {quote_names(list(tensors))}."
         raise InvalidInputError("invalid_request", detail)
@@ -172,7 +173,7 @@ def _write(request: InferRequest, scored: Scored) -> Reply:
     response = {
         "model_name": model.name,
         "model_version": str(model.version),
-        "id": request.id or "",
+        "id": request_id or "",
         "parameters": {"model_id": model.id, "warnings": orjson.dumps(answer["warnings"]).decode()},
         "outputs": [
             dict(zip(fields, (name, *tensors[name]), strict=True)) for name in dict.fromkeys(wanted)

@@ -106,13 +106,14 @@ async def predict_dataset(
     media_type = negotiate(accepted, tuple(WRITERS))
     run = partial(context.assistants.run, context.assistants.scoring)
     batch, warnings = await run(stored.plan_batch, ref, query.dataset_id, query)
-    first = await run(stored.score_block, batch, batch.blocks[0], query)
+    score = partial(run, stored.score_blocks, batch.model_id, batch.dataset_id)
+    first = await score(batch.parts[0], query)
 
     async def pieces() -> AsyncIterator[bytes]:
         writer = TableWriter(media_type)
         yield await to_thread.run_sync(writer.write, first)
-        for span in batch.blocks[1:]:
-            table = await run(stored.score_block, batch, span, query)
+        for blocks in batch.parts[1:]:
+            table = await score(blocks, query)
             yield await to_thread.run_sync(writer.write, table)
         yield writer.close()
 

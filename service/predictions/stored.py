@@ -27,6 +27,8 @@ from service.reading import read_values
 from service.resources import resources
 
 LABELS = ("category", "text")
+# Opening the dataset for each part costs as much as scoring a block of it.
+BLOCKS_A_PART = 8
 
 
 class Batch(NamedTuple):
@@ -34,7 +36,8 @@ class Batch(NamedTuple):
 
     model_id: str
     dataset_id: str
-    blocks: list[slice]
+    parts: list[list[slice]]
+    """The blocks to score in each call to an assistant."""
 
 
 class _Source:
@@ -122,15 +125,16 @@ def plan_batch(reference: str, dataset: str, options: Options) -> tuple[Batch, l
     encoder, blocks = model.predictor.manifest.encoder, source.blocks(model)
     source.check(encoder, options.id_column)
     warnings = {
-        w: None for span in blocks for w in encoder.encode(source.cells(encoder, span)).warnings
+        w: None for span in blocks for w in encoder.warnings_about(source.cells(encoder, span))
     }
-    return Batch(model.id, source.dataset.id, blocks), list(warnings)[:MAX_REPORTED]
+    size = 1 if options.explain else BLOCKS_A_PART
+    parts = [blocks[span] for span in spans(len(blocks), size)]
+    return Batch(model.id, source.dataset.id, parts), list(warnings)[:MAX_REPORTED]
 
 
-def score_block(batch: Batch, span: slice, options: Options) -> pa.Table:
-    return as_table(
-        _Source(batch.dataset_id).score(own_models().load(batch.model_id), span, options)
-    )
+def score_blocks(model_id: str, dataset_id: str, blocks: list[slice], options: Options) -> pa.Table:
+    model, source = own_models().by_id(model_id), _Source(dataset_id)
+    return pa.concat_tables(as_table(source.score(model, span, options)) for span in blocks)
 
 
 def evaluate_on(reference: str, dataset: str) -> EvaluationRead:

@@ -1,4 +1,5 @@
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -66,6 +67,11 @@ def test_an_unseen_level_is_neutral_and_named(api, job):
     assert north < moon < centre
     assert "'district'" in warning(answer, "unseen_level")
     assert "'moon'" in warning(answer, "unseen_level")
+
+
+def test_a_body_of_no_declared_length(api, job):
+    content = json.dumps({"model": job["model_id"], "rows": [ROW]}).encode()
+    assert body(api.post("/predict", content=[content[:9], content[9:]])) == api.predict(job, [ROW])
 
 
 def test_no_rows(api, job):
@@ -143,6 +149,11 @@ def test_dates_and_booleans(api):
         [110], abs=1e-3
     )
     assert "'day'" in warning(api.predict(job, [{"day": None, "open": False}]), "imputed")
+    # So many to convert that they leave the event loop.
+    many = [rows[0], {"day": " 2023-03-02", "open": "Y"}] * 600
+    assert api.predict(job, many)["predictions"] == pytest.approx([110] * 1200, abs=1e-3)
+    refusal = problem(api.request_prediction(job, [*many, rows[0] | {"day": "soon"}]), 422)
+    assert [(error["row"], error["column"]) for error in refusal["errors"]] == [(1200, "day")]
 
 
 def test_the_training_file_gives_the_training_metrics(api, public_data):

@@ -97,19 +97,20 @@ def test_csv_holds_no_formula_and_headers_no_raw_text(api, rent):
 
 def test_a_stored_dataset_is_scored_as_a_stream(api, rent):
     table = homes(40_000).assign(key=np.arange(40_000))
-    table.loc[39_000, "district"] = "moon"
-    stored, expected = api.upload(table), api.predict_file(rent, table)["predictions"]
+    table.loc[39_000, "district"], table.loc[20_000, "area"] = "moon", None
+    stored, expected = api.upload(table), api.predict_file(rent, table)
     address, query = (
         f"/models/{rent['model_id']}/predictions",
         {"dataset_id": stored["id"], "id_column": "key"},
     )
-    for wish in ({}, {"format": "parquet"}, {"format": "arrow"}):
+    # Explanations are written in smaller pieces.
+    for wish in ({}, {"format": "parquet", "explain": True}, {"format": "arrow", "explain": True}):
         response = api.get(address, params=query | wish)
         assert response.headers["transfer-encoding"] == "chunked"
-        assert "moon" in response.headers["gradfit-warnings"]
+        assert json.loads(response.headers["gradfit-warnings"]) == expected["warnings"] != []
         answer = as_frame(response)
         assert answer.key.equals(table.key)
-        assert_allclose(answer.prediction, expected, rtol=1e-12)
+        assert_allclose(answer.prediction, expected["predictions"], rtol=1e-12)
 
 
 def test_a_stored_dataset_takes_its_types_from_the_model(api):

@@ -27,7 +27,9 @@ FILE_NAMES = ("model.json", "weights.safetensors")
 
 def dump(predictor: Predictor) -> Artifact:
     manifest = {"format_version": FORMAT_VERSION, **predictor.manifest.model_dump(mode="json")}
-    tensors = {name: t.cpu().contiguous() for name, t in predictor.network.state_dict().items()}
+    tensors = {
+        name: t.cpu().contiguous().clone() for name, t in predictor.network.state_dict().items()
+    }
     return Artifact(orjson.dumps(manifest), safetensors.torch.save(tensors))
 
 

@@ -1,16 +1,19 @@
 """Turning a table's rows into tensors, a block at a time."""
 
+from dataclasses import replace
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import torch
 
 from models.cells import Floats, cells_from_table, take_rows
 from models.devices import make_resident, precision
-from models.memory import Matrix, map_in_threads, rows_per_block, spans
+from models.memory import Matrix, map_in_threads, rows_per_block
 from models.predictor import Manifest
 from models.rows import Rows
 from models.spec import JobSpec
-from models.splits import ByGroup
+from models.splits import ByGroup, Indexes
 from models.target import Labelled
 
 
@@ -39,20 +42,34 @@ def encode_rows(
         numbers.put(span.start, encoded.numbers)
         codes.put(span.start, encoded.codes)
 
-    def column(values: Floats) -> torch.Tensor:
-        return torch.from_numpy(values.astype(dtype))[:, None]
-
-    map_in_threads(encode, list(spans(count, rows_per_block(len(encoder.inputs)))), count)
+    map_in_threads(
+        encode, _ascending_spans(labelled.rows, rows_per_block(len(encoder.inputs))), count
+    )
     rows = Rows(
         numbers=torch.from_numpy(numbers.finish()),
         codes=torch.from_numpy(codes.finish()),
-        target=column((labelled.values - target.shift) / target.scale),
-        weight=None if weights is None else column(weights),
+        target=torch.from_numpy(
+            ((labelled.values - target.shift) / target.scale).astype(dtype, copy=False)
+        )[:, None],
+        weight=None,
         levels=encoder.levels,
         device=device,
         fold=_members_folds(labelled, manifest.spec),
     )
-    return make_resident(rows)
+    return weighted(make_resident(rows), weights)
+
+
+def weighted(rows: Rows, weights: Floats | None) -> Rows:
+    if weights is None:
+        return rows
+    column = torch.tensor(weights, dtype=rows.target.dtype)[:, None]
+    return replace(rows, weight=column.to(rows.target.device))
+
+
+def _ascending_spans(rows: Indexes, size: int) -> list[slice]:
+    turns = (np.flatnonzero(rows[1:] < rows[:-1]) + 1).tolist()
+    starts = sorted({*range(0, len(rows), size), *turns, len(rows)})
+    return [slice(*ends) for ends in pairwise(starts)]
 
 
 def _members_folds(labelled: Labelled, spec: JobSpec) -> torch.Tensor | None:

@@ -10,7 +10,7 @@ from models.cells import Floats
 from models.memory import stack_blocks
 from models.metrics import Scores, over_folds, score_classification, score_regression
 from models.predictor import Manifest
-from models.target import Labelled
+from models.target import Labelled, joined
 
 
 class Answered(NamedTuple):
@@ -56,7 +56,6 @@ def evaluate_folds(manifest: Manifest, folds: Sequence[Answered]) -> tuple[Score
 def together(folds: Sequence[Answered]) -> Answered:
     if len(folds) == 1:
         return folds[0]
-    fields = zip(*(fold.truth for fold in folds), strict=True)
-    truth = Labelled._make(None if parts[0] is None else np.concatenate(parts) for parts in fields)
+    truth = joined(fold.truth for fold in folds)
     blocks = [fold.responses for fold in folds]
     return Answered(truth, stack_blocks(blocks, len(truth.rows), blocks[0].shape[1]))

@@ -11,6 +11,7 @@ from torch import Tensor
 from models.equations import Equation
 from models.errors import Notice, TrainingError
 from models.linear.coefficients import describe
+from models.linear.expansion import expand
 from models.linear.optimum import examine, pinned_weights
 from models.linear.problem import LinearProblem, to_host
 from models.linear.tuning import choose_huber_delta, choose_l2
@@ -24,12 +25,15 @@ from models.training.checkpoint import Monitor
 from models.training.diagnosis import Diagnosis
 from models.training.folds import Folds
 from models.training.loop import DivergenceError, Progress, run_epochs
+from models.training.objectives import Learner
 from models.training.optimizer import Optimizer
 from models.training.preconditioned import Preconditioned
 from models.training.stopping import BestEpoch
 
 MAX_WEIGHTS = 100_000_000
 DIVERGENCE_ROWS = 2048
+# With fewer, the solver may as well take every gradient from the rows.
+FEWEST_ROWS_TO_EXPAND = 20_000
 # The penalty of the linear model that a network is compared with.
 REFERENCE_L2 = 0.01
 
@@ -79,14 +83,13 @@ class Fitter:
 
     def __post_init__(self) -> None:
         self.spec, self.loss = self.manifest.spec, self.manifest.loss
-        self.problem = _linear_problem(self.manifest, self.rows)
+        self.problem = self._problem()
         self.loss_unit = self.manifest.target.scale**self.loss.degree
         self.network = self._starting_network()
+        self.learner = Learner(self.network, self.loss)
         self.folds = None
         if isinstance(self.network, Ensemble):
-            self.folds = Folds(
-                self.network, self.loss, self.rows, self.spec.seed, self.start is None
-            )
+            self.folds = Folds(self.learner, self.rows, self.spec.seed, self.start is None)
         stopping = self.spec.training.early_stopping
         self.best = (
             BestEpoch(self.network, stopping, self.loss_unit)
@@ -111,6 +114,17 @@ class Fitter:
         predictor = Predictor(self.manifest, network.requires_grad_(False))
         best_epoch = (self.best.epoch or None) if self.best else None
         return Fit(predictor, equations, warnings, best_epoch, fold_outputs)
+
+    def _problem(self) -> LinearProblem:
+        problem, is_solved = (
+            _linear_problem(self.manifest, self.rows),
+            self.spec.training.optimizer == "auto",
+        )
+        if self.spec.model.type != "linear" or (
+            is_solved and len(self.rows) < FEWEST_ROWS_TO_EXPAND
+        ):
+            return problem
+        return expand(problem, to_the_last_digit=is_solved)
 
     def _fold_outputs(self, folds: Folds) -> Tensor:
         if self.best is None:
@@ -157,9 +171,7 @@ class Fitter:
             self.network,
             optimizer,
             self.spec.training.epochs or 1,
-            validate=build_validation(
-                self.network, self.loss, self.validation, self.folds, self.spec
-            ),
+            validate=build_validation(self.learner, self.validation, self.folds, self.spec),
             best=self.best,
             loss_unit=self.loss_unit,
             monitor=self.monitor,
@@ -176,9 +188,7 @@ class Fitter:
     def _descend(self) -> list[Notice]:
         diagnosis = self._diagnosis()
         try:
-            run = self._run(
-                build_optimizer(self.network, self.loss, self.rows, self.folds, self.spec)
-            )
+            run = self._run(build_optimizer(self.learner, self.problem, self.folds, self.spec))
             # A sample is enough to clear a run, but may miss the rows that would.
             suspect = diagnosis.loss_if_worse(self.network, self.rows.sample(DIVERGENCE_ROWS))
             if suspect and (loss := diagnosis.loss_if_worse(self.network, self.rows)):
@@ -189,9 +199,9 @@ class Fitter:
         on_purpose = run.stopped_early and run.last_loss < run.first_loss
         if self.spec.training.optimizer == "auto" or on_purpose:
             return []
-        notice = diagnosis.stopped_short(self.network, self.problem, self.loss_unit)
+        notice = diagnosis.stopped_short(self.network, self.loss_unit)
         return [notice] if notice else []
 
     def _diagnosis(self) -> Diagnosis:
         untrained = copy.deepcopy(self.network)
-        return Diagnosis(self.spec, self.manifest.encoder, untrained, self.loss, self.rows)
+        return Diagnosis(self.spec, self.manifest.encoder, untrained, self.problem)

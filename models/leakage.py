@@ -1,11 +1,14 @@
 """Finding features that give the target away, on a sample of the training rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
 from models.cells import Floats, cells_from_table, take_rows
 from models.encoder import Encoder
 from models.errors import Notice, quote_names
+from models.splits import Indexes, Mask
 from models.target import Labelled
 
 SAMPLE_ROWS = 2000
@@ -18,16 +21,22 @@ def find_leakage(
     table: pa.Table, labelled: Labelled, encoder: Encoder, classify: bool
 ) -> list[Notice]:
     every = max(1, len(labelled.rows) // SAMPLE_ROWS)
-    rows, target = labelled.rows[::every], labelled.values[::every]
+    order = labelled.rows[::every].argsort()
+    rows, target = labelled.rows[::every][order], labelled.values[::every][order]
     if len(rows) < FEWEST_ROWS or target.min() == target.max():
         return []
     cells = cells_from_table(take_rows(table, rows), encoder.inputs)
     numbers, codes, _ = encoder.encode(cells)
     names = [feature.column for feature in encoder.numbers]
-    columns = [*zip(names, cells.numbers.T, strict=False)]
-    suspects = [name for name, values in columns if _orders(values, target, classify)]
-    columns += [(f.column, codes[:, i].astype(float)) for i, f in enumerate(encoder.categories)]
-    suspects += [name for name, values in columns if _determines(values, target)]
+    by_number = [
+        (n, _sorted_by(own, target)) for n, own in zip(names, cells.numbers.T, strict=False)
+    ]
+    by_level = [
+        (f.column, _sorted_by(own, target))
+        for f, own in zip(encoder.categories, codes.T, strict=True)
+    ]
+    suspects = [name for name, steps in by_number if _orders(steps, classify)]
+    suspects += [name for name, steps in by_number + by_level if _determines(steps)]
     if not suspects and not classify:
         suspects = [names[index] for index in _terms(numbers[:, : len(names)], target)]
     suspects = list(dict.fromkeys(suspects))
@@ -41,31 +50,37 @@ def find_leakage(
     return [Notice(code="leakage", message=message)] if suspects else []
 
 
-def _sorted_by(values: Floats, target: Floats) -> tuple[Floats, Floats]:
+class _Steps(NamedTuple):
+    """From each row to the next, once they are sorted by a feature."""
+
+    target: Floats
+    tied: Mask
+    changes: Floats
+
+
+def _sorted_by(values: Floats | Indexes, target: Floats) -> _Steps:
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    return values[order], target[order]
+    values, target = values[order], target[order]
+    return _Steps(target, values[1:] == values[:-1], target[1:] - target[:-1])
 
 
-def _determines(values: Floats, target: Floats) -> bool:
+def _determines(steps: _Steps) -> bool:
     """Whether equal values, which are common, always have the same target."""
-    values, target = _sorted_by(values, target)
-    tied = np.diff(values) == 0
-    if tied.sum() < max(FEWEST_ROWS / 2, 0.9 * len(values)) or target.min() == target.max():
+    target, tied, changes = steps
+    if np.count_nonzero(tied) < max(FEWEST_ROWS / 2, 0.9 * len(target)):
         return False
-    return not np.diff(target)[tied].any()
+    return bool(changes.any() and not changes[tied].any())
 
 
-def _orders(values: Floats, target: Floats, classify: bool) -> bool:
+def _orders(steps: _Steps, classify: bool) -> bool:
     """Whether sorting by the values also sorts the target, or lines its classes up."""
-    values, target = _sorted_by(values, target)
-    if len(values) < FEWEST_ROWS or target.min() == target.max():
-        return False
-    changes = np.diff(target)
-    if changes[np.diff(values) == 0].any():
-        return False
+    target, tied, changes = steps
+    moves = np.count_nonzero(changes)
     if classify:
-        return np.count_nonzero(changes) == len(np.unique(target)) - 1 < len(target) / 10
-    return bool((changes >= 0).all() or (changes <= 0).all())
+        in_order = moves < len(target) / 10 and moves == len(np.unique(target)) - 1
+    else:
+        in_order = np.count_nonzero(changes > 0) in (0, moves)
+    return bool(in_order and moves and len(target) >= FEWEST_ROWS and not changes[tied].any())
 
 
 def _terms(numbers: Floats, target: Floats) -> list[int]:

@@ -48,7 +48,7 @@ class Matrix:
                 self._write(self._store, index * self._shape[0] + start, column)
 
     def _write(self, file: IO[bytes], place: int, values: NDArray[Any]) -> None:
-        content = np.ascontiguousarray(values, self._dtype).tobytes()
+        content = np.ascontiguousarray(values, self._dtype).reshape(-1).view(np.uint8).data
         offset = place * self._dtype.itemsize
         while content:  # a short write is followed by one that raises the reason
             written = os.pwrite(file.fileno(), content, offset)
@@ -81,7 +81,8 @@ def map_in_threads(
     function: Callable[[Item], Result], items: Sequence[Item], rows: int
 ) -> list[Result]:
     """For NumPy and Arrow work, which releases the interpreter lock, on `rows` rows."""
-    if rows < FEWEST_ROWS_FOR_THREADS:
+    threads = min(torch.get_num_threads(), MAX_THREADS)
+    if rows < FEWEST_ROWS_FOR_THREADS or threads == 1:
         return list(map(function, items))
-    with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_THREADS)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))

@@ -1,6 +1,8 @@
 """Fitting the encoder, on training rows only and one column at a time."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,21 +11,28 @@ import pyarrow.compute as pc
 from models.cells import DATE_PARTS, Floats, Level, days_since_1970, take_rows
 from models.columns import Column
 from models.encoder import Encoder, LevelFeature, NumberFeature
-from models.memory import map_in_threads
-from models.spec import JobSpec, Scaling
+from models.memory import map_in_threads, spans
+from models.spec import JobSpec
 from models.splits import Indexes
 
 MAX_LEVELS = 20_000
 # Rarer levels still get a neutral encoding, but are no longer told from unseen ones.
 MAX_POOLED = 20_000
+# A run of a column this long stays in the processor's cache while it is summarised.
+RUN_ROWS = 2**16
 
 
 def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: JobSpec) -> Encoder:
+    runs = [
+        (span, own - span.start)
+        for span in spans(table.num_rows, RUN_ROWS)
+        if len(own := rows[slice(*rows.searchsorted([span.start, span.stop]))])
+    ]
+
     def fit_number(column: Column) -> NumberFeature:
         cells = table[column.name]
-        values = days_since_1970(cells) if column.type == "datetime" else cells.to_numpy()
-        is_own_copy = len(rows) == len(values) and values.flags.writeable
-        return _fit_number(column.name, values if is_own_copy else values[rows], spec)
+        read = days_since_1970 if column.type == "datetime" else pa.ChunkedArray.to_numpy
+        return _fit_number(column.name, lambda: (read(cells[s]).take(own) for s, own in runs), spec)
 
     def fit_levels(column: Column) -> list[LevelFeature]:
         values = take_rows(table.select([column.name]), rows)[0]
@@ -46,43 +55,59 @@ def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: 
     )
 
 
-def _fit_number(name: str, values: Floats, spec: JobSpec) -> NumberFeature:
+class _Summary(NamedTuple):
+    """Of a run's values that are present."""
+
+    size: int
+    low: float
+    high: float
+    mean: float
+    spread: float
+    """The root of the summed squares about the mean."""
+
+
+def _summarise(values: Floats) -> _Summary:
     """`values` is a copy, and is overwritten."""
-    missing = np.isnan(values)
-    had_gaps = bool(missing.any())
-    present = values[~missing] if had_gaps else values
-    low, high = (present.min(), present.max()) if len(present) else (0.0, 0.0)
-    fill = low if low == high else present.mean()
-    if had_gaps:
-        values[missing] = fill
-    centre, scale = _centre_and_scale(spec.preprocessing.scaling, values, fill, low, high)
+    if math.isnan(low := values.min()):
+        present = values[~np.isnan(values)]
+        return _summarise(present) if len(present) else _Summary(0, math.inf, -math.inf, 0, 0)
+    high, mean = values.max(), values.sum() / len(values)
+    # Measured in ranges, the squares neither overflow nor vanish.
+    span = (high - low) or 1.0
+    values -= mean
+    values /= span
+    return _Summary(len(values), low, high, mean, span * math.sqrt(values @ values))
+
+
+def _fit_number(name: str, runs: Callable[[], Iterable[Floats]], spec: JobSpec) -> NumberFeature:
+    sizes, parts = zip(*((len(run), _summarise(run)) for run in runs()), strict=True)
+    rows, present = sum(sizes), sum(part.size for part in parts)
+    low, high = min(part.low for part in parts), max(part.high for part in parts)
+    if low < high:
+        fill = math.fsum(part.size / present * part.mean for part in parts)
+    else:
+        fill = low = high = low if present else 0.0
+
+    match spec.preprocessing.scaling:
+        case "none":
+            centre, scale = 0.0, 1.0
+        case "minmax":
+            centre, scale = low, high - low
+        case "robust":
+            values = np.nan_to_num(np.concatenate(list(runs())), copy=False, nan=fill)
+            first, centre, third = np.quantile(values, [0.25, 0.5, 0.75])
+            scale = third - first
+        case "standard":
+            spreads = (math.hypot(p.spread, math.sqrt(p.size) * (p.mean - fill)) for p in parts)
+            centre, scale = fill, math.hypot(*spreads) / math.sqrt(rows) if low < high else 0.0
     return NumberFeature(
         column=name,
         fill=fill,
         # Centring would bring an intercept in by the back door.
         centre=centre if spec.model.fit_intercept else 0.0,
         scale=scale or 1.0,
-        had_gaps=had_gaps,
+        had_gaps=present < rows,
     )
-
-
-def _centre_and_scale(
-    scaling: Scaling, values: Floats, mean: float, low: float, high: float
-) -> tuple[float, float]:
-    match scaling:
-        case "none":
-            return 0.0, 1.0
-        case "minmax":
-            return low, high - low
-        case "robust":
-            first, median, third = np.quantile(values, [0.25, 0.5, 0.75])
-            return median, third - first
-        case "standard":
-            # Measured in ranges, the squares neither overflow nor vanish.
-            span = (high - low) or 1.0
-            values -= mean
-            values /= span
-            return mean, span * np.sqrt(np.square(values, out=values).mean())
 
 
 def _fit_levels(name: str, part: str | None, values: pa.ChunkedArray, least: int) -> LevelFeature:

@@ -1,7 +1,7 @@
 """Encoded rows as tensors, and the ways to walk through them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -42,17 +42,12 @@ class Rows:
         return self.numbers.nbytes + self.codes.nbytes + 2 * self.target.nbytes
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return replace(
-            self,
-            numbers=change(self.numbers),
-            codes=change(self.codes),
-            target=change(self.target),
-            weight=None if self.weight is None else change(self.weight),
-            fold=None if self.fold is None else change(self.fold),
-        )
+        weight, fold = (None if own is None else change(own) for own in (self.weight, self.fold))
+        numbers, codes, target = map(change, (self.numbers, self.codes, self.target))
+        return type(self)(numbers, codes, target, weight, self.levels, self.device, fold)
 
     def __getitem__(self, span: slice) -> Self:
-        return self.map(lambda tensor: tensor[..., span, :])
+        return self.map(lambda tensor: tensor[span])
 
     def take(self, indexes: Tensor) -> Self:
         indexes = indexes.to(self.target.device)
@@ -62,8 +57,10 @@ class Rows:
         """At most `most` rows drawn from the whole table, the same ones every time."""
         if len(self) <= most:
             return self
-        drawn = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most]
-        return self.take(drawn.sort().values)
+        # One from each of `most` equal stretches, which takes no time that grows with the table.
+        starts = torch.arange(most + 1) * len(self) // most
+        luck = torch.randint(2**62, (most,), generator=torch.Generator().manual_seed(0))
+        return self.take(starts[:-1] + luck % starts.diff())
 
     def on_device(self) -> Self:
         if self.target.device == self.device:

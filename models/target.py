@@ -1,5 +1,6 @@
 """The column to predict, as numbers for training and as labels for answers."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,11 @@ class Labelled(NamedTuple):
             return self
         kept = np.flatnonzero(mask)
         return Labelled._make(None if field is None else field[kept] for field in self)
+
+
+def joined(parts: Iterable[Labelled]) -> Labelled:
+    fields = zip(*parts, strict=True)
+    return Labelled._make(None if own[0] is None else np.concatenate(own) for own in fields)
 
 
 def read_target(table: pa.Table, column: Column, spec: JobSpec) -> tuple[Target, Labelled]:

@@ -79,12 +79,13 @@ def train(
     tried = list(map(trainer.validate, specs, [*notebooks, monitor]))
     choice = choose(tried[0].first.fit.predictor.manifest, [each.held_out for each in tried])
     winner = tried[choice.winner]
-    fit, rows, _ = trainer.serve(winner)
-    assert rows is not None
+    fit, _, kept = trainer.serve(winner)
+    assert kept is not None
+    truth, rows = kept
 
     manifest = _as_published(fit.predictor.manifest, winner)
-    served = Answered(partition.served(spec), fit.predictor.predict_rows(rows))
-    leakage = find_leakage(table, served.truth, manifest.encoder, bool(manifest.target.classes))
+    served = Answered(truth, fit.predictor.predict_rows(rows))
+    leakage = find_leakage(table, truth, manifest.encoder, bool(manifest.target.classes))
     return Trained(
         predictor=Predictor(manifest, fit.predictor.network),
         metrics=_measure(manifest, partition, served, choice.held_out),

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import torch
 
+from models.cells import Floats
 from models.columns import Column
-from models.encoding import encode_rows
+from models.encoding import encode_rows, weighted
 from models.evaluation import Answered
 from models.fit import Fit, Fitter, settle
 from models.history import Stage
@@ -19,15 +20,23 @@ from models.predictor import Manifest, Predictor
 from models.preprocessing import fit_encoder
 from models.rows import Rows
 from models.spec import JobSpec
-from models.target import Labelled, Target, training_weights
+from models.target import Labelled, Target, joined, training_weights
 from models.training.checkpoint import Monitor
+
+# From here on, statistics of the training rows are as good as those of all rows.
+FEWEST_ROWS_TO_ENCODE_ONCE = 100_000
+
+
+class Encoded(NamedTuple):
+    truth: Labelled
+    rows: Rows
 
 
 class Run(NamedTuple):
     fit: Fit
-    rows: Rows | None
-    """The encoded training rows, kept only if the fit may be served."""
     held_out: Answered | None
+    kept: Encoded | None
+    """The rows that the served weights learn from, if this fit has encoded them."""
 
 
 class Validated(NamedTuple):
@@ -55,14 +64,15 @@ class Trainer:
 
     def validate(self, spec: JobSpec, recorder: Monitor) -> Validated:
         """Fit once for each fold, or once if there is none. `recorder` follows the first fit."""
-        began, partition, serves = time.monotonic(), self.partition, not refits_apart(spec)
+        began, partition = time.monotonic(), self.partition
         held = partition.held_out() if partition.folds else None
-        first = self._fit(spec, partition.training(), held, recorder, keep=serves)
+        first = self._fit(spec, partition.training(), held, recorder)
         held_out, best_epochs = [first.held_out], [first.fit.best_epoch]
         for fold in range(1, partition.folds):
-            run = self._fit(spec, partition.training(fold), partition.held_out(fold), Monitor())
-            held_out.append(run.held_out)
-            best_epochs.append(run.fit.best_epoch)
+            parts = partition.training(fold), partition.held_out(fold)
+            fit, answered = self._fit(spec, *parts, Monitor())[:2]
+            held_out.append(answered)
+            best_epochs.append(fit.best_epoch)
         return Validated(
             spec,
             first,
@@ -73,34 +83,27 @@ class Trainer:
 
     def serve(self, validated: Validated) -> Run:
         """The first fit, or a last one on all rows."""
-        spec = validated.spec
-        if not refits_apart(spec):
-            return validated.first
+        spec, first = validated.spec, validated.first
+        if not (refits_apart(spec) and validated.held_out):
+            return first
+        manifest, network = first.fit.predictor.manifest, first.fit.predictor.network
+        if first.kept:
+            self._begin(spec)
+            fit = Fitter(manifest, first.kept.rows, None, Monitor(), network).fit()
+            return Run(fit, None, first.kept)
         if not spec.validation.folds:
-            spec = spec.model_copy(
-                update={"model": validated.first.fit.predictor.manifest.spec.model}
-            )
+            spec = spec.model_copy(update={"model": manifest.spec.model})
         if validated.best_epochs and not spec.model.is_ensemble:
             # No rows are left to stop by, so it runs as long as was best for the others.
             epochs = round(sum(validated.best_epochs) / len(validated.best_epochs))
             spec = spec.with_training(epochs=epochs, early_stopping=False)
-        return self._fit(spec, self.partition.everything, None, Monitor(), keep=True)
+        return self._fit(spec, self.partition.everything, None, Monitor())
 
     def _fit(
-        self,
-        spec: JobSpec,
-        training: Labelled,
-        validation: Labelled | None,
-        recorder: Monitor,
-        keep: bool = False,
+        self, spec: JobSpec, training: Labelled, validation: Labelled | None, recorder: Monitor
     ) -> Run:
         manifest = self._manifest(self._begin(spec), training)
-
-        def encode(part: Labelled) -> Rows:
-            weights = training_weights(part, manifest.target, spec, like=training)
-            return encode_rows(self.table, part, weights, manifest, self.device)
-
-        rows, held = encode(training), encode(validation) if validation else None
+        rows, held, kept = self._encode(manifest, training, validation)
         start = self.start.network if self.start else None
         fit = Fitter(settle(manifest, rows), rows, held, recorder, start).fit()
         answered = None
@@ -109,7 +112,33 @@ class Trainer:
         elif fit.fold_outputs is not None:
             blocks = torch.split(fit.fold_outputs, rows_per_block(manifest.loss.outputs))
             answered = Answered(training, fit.predictor.respond_to_all(blocks, len(rows)))
-        return Run(fit, rows if keep else None, answered)
+        return Run(fit, answered, kept)
+
+    def _encode(
+        self, manifest: Manifest, training: Labelled, validation: Labelled | None
+    ) -> tuple[Rows, Rows | None, Encoded | None]:
+        """The training rows, the held-out ones, and what is worth keeping of them."""
+        spec, count = manifest.spec, len(training.rows)
+
+        def weights(part: Labelled, like: Labelled = training) -> Floats | None:
+            return training_weights(part, manifest.target, spec, like)
+
+        def encode(part: Labelled, own: Floats | None) -> Rows:
+            return encode_rows(self.table, part, own, manifest, self.device)
+
+        if validation and _may_encode_once(spec, count):
+            both = joined([training, validation])
+            whole = encode(both, weights(both, like=both))
+            held = weighted(whole[count:], weights(validation))
+            # The refit must be able to learn every level.
+            is_complete = not (held.codes == held.levels).any()
+            kept = Encoded(both, whole) if is_complete else None
+            return weighted(whole[:count], weights(training)), held, kept
+        rows = encode(training, weights(training))
+        if validation is None:
+            return rows, None, Encoded(training, rows)
+        kept = None if spec.refits else Encoded(training, rows)
+        return rows, encode(validation, weights(validation)), kept
 
     def _begin(self, spec: JobSpec) -> JobSpec:
         """Announce the next fit, and give it an even share of what is left of a time budget."""
@@ -128,6 +157,13 @@ class Trainer:
             encoder = fit_encoder(self.table, training.rows, self.inputs, spec)
             target = _scaled(self.partition.target, spec, training)
         return Manifest(spec=spec, encoder=encoder, target=target)
+
+
+def _may_encode_once(spec: JobSpec, rows: int) -> bool:
+    """Whether the refit can go on from the first fit, with its preprocessing."""
+    is_solved = spec.model.type == "linear" and spec.training.optimizer == "auto"
+    once = spec.refits and not spec.validation.folds
+    return is_solved and once and rows >= FEWEST_ROWS_TO_ENCODE_ONCE
 
 
 def _scaled(target: Target, spec: JobSpec, training: Labelled) -> Target:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from models.linear import design
 from models.linear.problem import LinearProblem, to_device, to_host
+from models.losses import Squared
 from models.memory import rows_per_block
 from models.rows import Rows
 
@@ -49,15 +50,26 @@ def _row_curvatures(
         yield block, block.weigh(curvature) / len(problem.rows)
 
 
-def _hessian_by_output(problem: LinearProblem, theta: Tensor) -> Tensor:
+def loss_hessians(problem: LinearProblem, theta: Tensor) -> Tensor:
     """(outputs, features + 1, features + 1), leaving out the terms between outputs."""
-    size, outputs = theta.shape
-    totals = to_device(torch.zeros(outputs, size, size), problem.rows)
-    for block, curvature in _row_curvatures(problem, theta):
-        for total, column in zip(totals, curvature.T[..., None], strict=True):
-            design.add_gram(total, block, column)
+    if problem.hessian is not None:
+        return problem.hessian[None]
+    rows, (size, outputs) = problem.rows, theta.shape
+    totals = to_device(torch.zeros(outputs, size, size), rows)
+    if isinstance(problem.loss, Squared):
+        for block in rows.blocks():
+            design.add_gram(totals[0], block, block.weight)
+        totals *= 2 / len(rows)
+    else:
+        for block, curvature in _row_curvatures(problem, theta):
+            for total, column in zip(totals, curvature.T[..., None], strict=True):
+                design.add_gram(total, block, column)
     lower = to_host(totals).tril_()
-    hessian = (lower + lower.tril(-1).mT) * problem.free * problem.free.T
+    return lower + lower.tril(-1).mT
+
+
+def _hessian_by_output(problem: LinearProblem, theta: Tensor) -> Tensor:
+    hessian = loss_hessians(problem, theta) * (problem.free * problem.free.T)
     hessian.diagonal(dim1=1, dim2=2).add_(problem.l2 * problem.penalised.T)
     return hessian
 

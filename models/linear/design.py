@@ -36,7 +36,8 @@ def times(rows: Rows, theta: Tensor) -> Tensor:
 def transposed_times(rows: Rows, per_row: Tensor) -> Tensor:
     """Xᵀ·v"""
     by_number = (per_row.T @ rows.numbers).T
-    return torch.cat([by_number, _sum_by_level(rows, per_row), per_row.sum(0, keepdim=True)])
+    by_level = [_sum_by_level(rows, per_row)] if rows.levels else []
+    return torch.cat([by_number, *by_level, per_row.sum(0, keepdim=True)])
 
 
 def transposed_times_carefully(rows: Rows, per_row: Tensor) -> Tensor:
@@ -64,13 +65,16 @@ def _sum_by_level(rows: Rows, per_row: Tensor) -> Tensor:
     return sums[:-1]
 
 
-def add_gram(total: Tensor, rows: Rows, per_row: Tensor) -> None:
+def add_gram(total: Tensor, rows: Rows, per_row: Tensor | None) -> None:
     """Add Xᵀ·diag(v)·X to the lower triangle of `total`; the upper one is left undefined."""
     width, size = rows.numbers.shape[1], len(total)
-    weighted = rows.numbers * per_row
+    weighted = rows.numbers if per_row is None else rows.numbers * per_row
+    per_row = torch.ones_like(rows.target) if per_row is None else per_row
     total[:width, :width] += weighted.T @ rows.numbers
-    total[width:-1, :width] += _sum_by_level(rows, weighted)
     total[-1] += transposed_times(rows, per_row)[:, 0]
+    if not rows.levels:
+        return
+    total[width:-1, :width] += _sum_by_level(rows, weighted)
     # "No level" falls on the intercept's index, so those pairs must add nothing.
     places = rows.codes + width
     present = (rows.codes < rows.levels) * per_row

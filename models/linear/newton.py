@@ -17,7 +17,7 @@ from models.linear.problem import LinearProblem, Point
 from models.losses import Squared
 
 MAX_ROUGH_STEPS, ROUGH_TOLERANCE = 25, 1e-4
-HESSIAN_ROWS = 50_000
+GUESS_ROWS, HESSIAN_ROWS = 20_000, 50_000
 HESSIAN_ROWS_PER_FEATURE = 50
 MAX_HESSIAN_CELLS = 2**25
 MAX_HALVINGS = 40
@@ -44,7 +44,7 @@ def descend(
     problem: LinearProblem, start: Tensor | None = None, tolerance: float | None = None
 ) -> Iterator[Step]:
     """Step towards the optimum, until a step is final."""
-    theta = problem.constant_model() if start is None else start
+    theta = _first_guess(problem) if start is None else start
     if problem.loss.smoothed(1.0) is problem.loss:
         yield from _Descent(problem, theta, tolerance).steps()
         return
@@ -61,6 +61,16 @@ def descend(
             yield Step(before, theta, step.final and last, step.converged and last)
         if last:
             return
+
+
+def _first_guess(problem: LinearProblem) -> Tensor:
+    """On a long table, the early steps are as well taken on a sample."""
+    count = max(GUESS_ROWS, HESSIAN_ROWS_PER_FEATURE * problem.rows.width)
+    if isinstance(problem.loss, Squared) or len(problem.rows) < 5 * count:
+        return problem.constant_model()
+    # A sample may be separable where the table is not, so it always has some penalty.
+    sample = replace(problem, rows=problem.rows.sample(count), l2=max(problem.l2, 1 / count))
+    return solve_roughly(sample)
 
 
 class _Descent:

@@ -6,6 +6,7 @@ float64 whatever the device; only the passes over the rows run there.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -36,6 +37,21 @@ class Point:
     """Of the loss and the L2 penalty."""
 
 
+class Expansion(NamedTuple):
+    """A squared loss as a polynomial about one θ, which costs the same for any number of rows."""
+
+    anchor: Tensor
+    loss: float
+    gradient: Tensor
+    hessian: Tensor
+
+    def at(self, theta: Tensor) -> tuple[float, Tensor]:
+        offset = theta - self.anchor
+        gradient = torch.addmm(self.gradient, self.hessian, offset)
+        rise = float(offset.mul_(gradient + self.gradient).sum()) / 2
+        return max(self.loss + rise, 0.0), gradient
+
+
 @dataclass(frozen=True)
 class LinearProblem:
     rows: Rows
@@ -44,6 +60,10 @@ class LinearProblem:
     l2: float = 0.0
     pinned: tuple[int, ...] = ()
     """Rows of θ that stay 0."""
+    hessian: Tensor | None = None
+    """Of the loss alone, if that is the same everywhere and has been measured."""
+    expansion: Expansion | None = None
+    """Stands in for the rows, if it is as accurate as they are."""
 
     @property
     def precision(self) -> float:
@@ -69,23 +89,27 @@ class LinearProblem:
     def l1_penalty(self, theta: Tensor) -> float:
         return self.l1 * float(theta[:-1].abs().sum()) if self.l1 else 0.0
 
-    def evaluate(self, theta: Tensor, carefully: bool = False) -> Point:
-        """One pass over the rows."""
+    def pass_over_rows(self, theta: Tensor, carefully: bool = False) -> tuple[float, Tensor]:
+        """The loss and its gradient."""
         pull_back = design.transposed_times_carefully if carefully else design.transposed_times
         weights = to_device(theta, self.rows)
         total, gradient = weights.new_zeros(()), torch.zeros_like(weights)
         for block in self.rows.blocks():
             outputs = design.times(block, weights)
             total += block.weigh(self.loss.value(outputs, block.target)).sum()
-            slope = block.weigh(self.loss.slope(outputs, block.target))
-            gradient += pull_back(block, slope)
-        loss = float(total) / len(self.rows)
+            gradient += pull_back(block, block.weigh(self.loss.slope(outputs, block.target)))
+        return float(total) / len(self.rows), to_host(gradient) / len(self.rows)
+
+    def evaluate(self, theta: Tensor, carefully: bool = False) -> Point:
+        loss, gradient = (
+            self.expansion.at(theta) if self.expansion else self.pass_over_rows(theta, carefully)
+        )
         shrinkage = self.l2 * self.penalised * theta
         return Point(
             theta=theta,
             loss=loss,
             objective=loss + float((shrinkage * theta).sum()) / 2 + self.l1_penalty(theta),
-            gradient=to_host(gradient) * self.free / len(self.rows) + shrinkage,
+            gradient=gradient * self.free + shrinkage,
         )
 
 

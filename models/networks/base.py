@@ -1,6 +1,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 
@@ -40,6 +41,18 @@ class Network(nn.Module, ABC):
         outputs = self.forward(numbers, codes)
         return outputs[0] if outputs.shape[0] == 1 else outputs.mean(0)
 
-    def penalised(self) -> list[Tensor]:
-        """The parameters that L1 and L2 apply to."""
-        return [tensor for name, tensor in self.named_parameters() if "weight" in name]
+    def penalised(self) -> Tensor:
+        """1 for each weight that L1 and L2 apply to, and 0 for the rest."""
+        named = self.named_parameters()
+        return torch.cat([own.new_full((own.numel(),), "weight" in name) for name, own in named])
+
+    def gather_weights(self) -> Tensor:
+        """Make every parameter a view of the one vector that is returned, so that a step of
+        training is a few operations rather than a few for each parameter."""
+        flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters()])
+        named = list(self.named_parameters())
+        parts = torch.split(flat, [parameter.numel() for _, parameter in named])
+        for (path, parameter), part in zip(named, parts, strict=True):
+            owner, _, name = path.rpartition(".")
+            setattr(self.get_submodule(owner), name, nn.Parameter(part.view(parameter.shape)))
+        return flat

@@ -3,70 +3,74 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import torch
-
-from models.losses import Loss
-from models.networks import Ensemble, Network
+from models.linear.expansion import expand
+from models.linear.problem import LinearProblem
+from models.networks import Ensemble
 from models.rows import Rows
 from models.spec import JobSpec, TrainingSpec
 from models.training.descent import Batches, GradientDescent
 from models.training.folds import Folds
 from models.training.lbfgs import Lbfgs
 from models.training.loop import HeldOutLoss
-from models.training.muon import Muon
-from models.training.objectives import RowsObjective, whole_objective
+from models.training.objectives import Learner, RowsObjective, whole_objective
 from models.training.optimizer import Optimizer
 from models.training.penalty import Penalty
+from models.training.rules import Adam, Muon, Rule, Sgd
 
+# Short runs do better with a short memory of the gradient's size.
+QUICK_BETA2 = 0.95
 PLAIN_DECAY, ENSEMBLE_DECAY = 0.01, 0.3
 
 
 def build_optimizer(
-    network: Network, loss: Loss, rows: Rows, folds: Folds | None, spec: JobSpec
+    learner: Learner, problem: LinearProblem, folds: Folds | None, spec: JobSpec
 ) -> Optimizer:
     """Any optimizer that works from gradients alone."""
-    training, penalty = spec.training, Penalty(network.penalised(), spec.model.l1, spec.model.ridge)
+    training, rows = spec.training, problem.rows
+    penalty = Penalty(learner, spec.model.l1, spec.model.ridge)
     if training.optimizer == "lbfgs":
-        return Lbfgs(network, whole_objective(network, loss, rows), penalty)
+        return Lbfgs(learner.weights, whole_objective(learner, problem), penalty)
     size = training.batch_rows(len(rows))
     if size == len(rows) and folds is None:
-        whole = [whole_objective(network, loss, rows)]
+        whole = [whole_objective(learner, problem)]
         batches = Batches(1, lambda: whole)
     else:
         source = folds.rows if folds else rows
-        objective = folds.objective if folds else partial(RowsObjective, network, loss)
+        objective = folds.objective if folds else partial(RowsObjective, learner)
         count = math.ceil(len(rows) / size)
         batches = Batches(count, lambda: map(objective, source.batches(size, training.shuffle)))
-    return GradientDescent(_update_rules(network, training), batches, penalty, training)
+    return GradientDescent(learner.weights, _rules(learner, training), batches, penalty, training)
 
 
-def _update_rules(network: Network, spec: TrainingSpec) -> list[torch.optim.Optimizer]:
-    parameters, rate = list(network.parameters()), spec.learning_rate or 0.0
+def _rules(learner: Learner, spec: TrainingSpec) -> list[Rule]:
+    network, weights = learner.network, learner.weights
     if spec.optimizer == "sgd":
-        return [torch.optim.SGD(parameters, rate, momentum=spec.momentum or 0.0)]
+        return [Sgd(weights, spec.momentum or 0.0)]
     if spec.optimizer == "adam":
-        return [torch.optim.Adam(parameters, rate, fused=True)]
-    adamw = partial(torch.optim.AdamW, lr=rate, betas=(0.9, 0.95), fused=True)
+        return [Adam(weights)]
     if not isinstance(network, Ensemble):
-        return [adamw(parameters, weight_decay=PLAIN_DECAY)]
+        return [Adam(weights, beta2=QUICK_BETA2, decay=PLAIN_DECAY)]
     *hidden, head = network.weights
     decayed = [network.curves, network.embeddings, network.gates, head]
-    groups: list[dict[str, Any]] = [
-        {"params": decayed},
-        {"params": list(network.biases), "weight_decay": 0.0},
+    return [
+        Muon(weights, learner.picker(hidden), ENSEMBLE_DECAY),
+        Adam(weights, learner.picker(decayed), QUICK_BETA2, ENSEMBLE_DECAY),
+        Adam(weights, learner.picker(network.biases), QUICK_BETA2),
     ]
-    return [Muon(hidden, rate, ENSEMBLE_DECAY), adamw(groups, weight_decay=ENSEMBLE_DECAY)]
 
 
 def build_validation(
-    network: Network, loss: Loss, rows: Rows | None, folds: Folds | None, spec: JobSpec
+    learner: Learner, rows: Rows | None, folds: Folds | None, spec: JobSpec
 ) -> Callable[[], HeldOutLoss]:
     """An ensemble stops by its own folds, and reports them unless rows were set aside."""
-    # The automatic optimizer takes too few steps to repay a Gram matrix.
-    build = RowsObjective if spec.training.optimizer == "auto" else whole_objective
-    set_aside = build(network, loss, rows) if rows else None
+    set_aside = None
+    if rows:
+        problem = LinearProblem(rows, learner.loss)
+        # The automatic optimizer takes too few steps to repay a Gram matrix.
+        if spec.model.type == "linear" and spec.training.optimizer != "auto":
+            problem = expand(problem, to_the_last_digit=False)
+        set_aside = whole_objective(learner, problem)
 
     def validate() -> HeldOutLoss:
         reported = set_aside.value() if set_aside else None

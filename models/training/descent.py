@@ -12,8 +12,12 @@ from models.history import MAX_RECORDED_STEPS, Record
 from models.spec import Schedule, TrainingSpec
 from models.training.checkpoint import State
 from models.training.objectives import Objective
-from models.training.optimizer import Epoch, Optimizer, flatten, gradients, if_few
+from models.training.optimizer import Epoch, Optimizer, if_few, norm_of
 from models.training.penalty import Penalty
+from models.training.rules import Rule
+
+# As in `torch.nn.utils.clip_grad_norm_`.
+CLIP_EPSILON = 1e-6
 
 # The share of the learning rate that is left, by the share of the run that is done.
 SCHEDULES: dict[Schedule, Callable[[float], float]] = {
@@ -33,15 +37,14 @@ class Batches:
 class GradientDescent(Optimizer):
     def __init__(
         self,
-        rules: list[torch.optim.Optimizer],
+        weights: Tensor,
+        rules: list[Rule],
         batches: Batches,
         penalty: Penalty,
         spec: TrainingSpec,
     ) -> None:
-        self._rules, self._batches, self._penalty, self._spec = rules, batches, penalty, spec
-        self._parameters = [
-            tensor for rule in rules for group in rule.param_groups for tensor in group["params"]
-        ]
+        self._weights, self._rules, self._batches = weights, rules, batches
+        self._penalty, self._spec = penalty, spec
         self._schedule = SCHEDULES[spec.schedule or "constant"]
         self._total_steps = (spec.epochs or 1) * batches.per_epoch
         short = batches.per_epoch > 1 and self._total_steps <= MAX_RECORDED_STEPS
@@ -53,72 +56,51 @@ class GradientDescent(Optimizer):
         first_step = last_step - self._batches.per_epoch + 1
         summed = self._spec.reduction == "sum"
         # Summed as it goes: small tensors kept from every step would pin the heap's large gaps.
-        total, count, steps = self._parameters[0].new_zeros(()), 0, []
+        total: Tensor | float = 0.0
+        count, steps = 0, []
         for step, batch in enumerate(self._batches.draw(), first_step):
-            for parameter in self._parameters:
-                parameter.grad = None
-            loss = batch.backward(len(batch) if summed else 1)
-            signs = self._penalty.add_gradient()
-            # Reading a value back makes a GPU wait, so most steps go unobserved.
-            is_late = self._time_spent() >= 1
-            observed = self._records_steps or step == last_step or is_late
-            record = self._observe(loss) if observed else None
-            rate = self._update(step)
+            rows, spent = len(batch), self._time_spent()
+            loss, gradient = batch.differentiate(rows if summed else 1)
+            signs, rate = self._penalty.add_to(gradient), self._learning_rate(step, spent)
+            self._update(gradient, rate)
             self._penalty.keep_signs(signs)
-            if record:
-                weights = if_few(self._parameters)
-                steps.append(record._replace(step=step, weights=weights, learning_rate=rate))
-            weight = 1 if summed else len(batch)
-            total.add_(loss, alpha=weight)
-            count += weight
-            if is_late:
+            # Reading a value back makes a GPU wait, so most steps go unobserved.
+            if self._records_steps or step == last_step or spent >= 1:
+                loss = float(loss)
+                shown = if_few(gradient), if_few(self._weights)
+                steps.append(Record(loss, norm_of(gradient), *shown, rate, None, number, step))
+            weight = 1 if summed else rows
+            total, count = total + loss * weight, count + weight
+            if spent >= 1:
                 break
         record = steps[-1]._replace(train_loss=float(total) / count, step=None)
-        return Epoch(record, steps if self._records_steps else (), final=is_late)
+        return Epoch(record, steps if self._records_steps else (), final=spent >= 1)
 
-    def _observe(self, loss: Tensor) -> Record:
-        gradient = flatten(gradients(self._parameters))
-        return Record(float(loss), float(gradient.norm()), if_few([gradient]))
-
-    def _update(self, step: int) -> float:
+    def _update(self, gradient: Tensor, rate: float) -> None:
         if self._spec.normalize_gradient:
-            norm = torch.nn.utils.get_total_norm(gradients(self._parameters))
-            for gradient in gradients(self._parameters):
-                gradient /= norm.clamp(min=torch.finfo(norm.dtype).tiny)
-        if self._spec.clip_gradient:
-            torch.nn.utils.clip_grad_norm_(self._parameters, self._spec.clip_gradient)
-        rate = self._learning_rate(step)
+            gradient = gradient / gradient.norm().clamp(min=torch.finfo(gradient.dtype).tiny)
+        if limit := self._spec.clip_gradient:
+            gradient = gradient * (limit / (gradient.norm() + CLIP_EPSILON)).clamp(max=1)
         for rule in self._rules:
-            for group in rule.param_groups:
-                group["lr"] = rate
-            rule.step()
-        return rate
+            rule.update(gradient, rate)
 
     def _time_spent(self) -> float:
         """As a share of the budget."""
         budget = self._spec.time_budget
         return min(1.0, (time.monotonic() - self._started) / budget) if budget else 0.0
 
-    def _learning_rate(self, step: int) -> float:
+    def _learning_rate(self, step: int, spent: float) -> float:
         """Where the budget runs out sooner than the steps, the schedule follows the clock."""
-        step = max(step, int(self._time_spent() * self._total_steps))
+        step = max(step, int(spent * self._total_steps))
         rising = int((self._spec.warmup or 0) * self._total_steps)
         done = (step - 1 - rising) / (self._total_steps - rising)
         share = step / rising if step <= rising else self._schedule(done)
         return (self._spec.learning_rate or 0) * share
 
     def state_dict(self) -> State:
-        return {
-            f"{position}.{index}.{name}": tensor
-            for position, rule in enumerate(self._rules)
-            for index, state in rule.state_dict()["state"].items()
-            for name, tensor in state.items()
-        }
+        kept = (tensor for rule in self._rules for tensor in rule.memory)
+        return {str(index): tensor for index, tensor in enumerate(kept)}
 
     def load_state_dict(self, state: State) -> None:
-        by_rule: list[dict[int, State]] = [{} for _ in self._rules]
-        for key, tensor in state.items():
-            position, index, name = key.split(".")
-            by_rule[int(position)].setdefault(int(index), {})[name] = tensor
-        for rule, own in zip(self._rules, by_rule, strict=True):
-            rule.load_state_dict(rule.state_dict() | {"state": own})
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(state[name])

@@ -1,10 +1,10 @@
 """Why a run with a learning rate diverged or crawled, in words that say what to change."""
 
+import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
-from torch.nn.utils import vector_to_parameters
 
 from models.encoder import Encoder
 from models.errors import Notice, TrainingError
@@ -16,8 +16,7 @@ from models.networks import Linear, Network
 from models.rows import Rows
 from models.spec import JobSpec
 from models.training.loop import DivergenceError
-from models.training.objectives import RowsObjective, whole_objective
-from models.training.optimizer import flatten, gradients
+from models.training.objectives import Learner, RowsObjective, mean_loss, whole_objective
 
 SAMPLE_ROWS = 5000
 UNEVEN_SCALES = 20
@@ -29,16 +28,23 @@ class Diagnosis:
     spec: JobSpec
     encoder: Encoder
     untrained: Network
-    loss: Loss
-    rows: Rows
+    problem: LinearProblem
+    """The model's own, or for a network that of the linear model which it should beat."""
+
+    @property
+    def rows(self) -> Rows:
+        return self.problem.rows
+
+    @property
+    def loss(self) -> Loss:
+        return self.problem.loss
 
     def loss_if_worse(self, trained: Network, rows: Rows) -> float | None:
         """The final loss, if it is far above both the starting one and a constant's."""
         problem = LinearProblem(rows, self.loss)
         constant = problem.evaluate(problem.constant_model()).loss
         start, end = (
-            float(RowsObjective(n.eval(), self.loss, rows).value())
-            for n in (self.untrained, trained)
+            float(mean_loss(n.eval(), self.loss, rows)) for n in (self.untrained, trained)
         )
         return None if end <= DIVERGED_RATIO * max(start, constant) + problem.precision else end
 
@@ -52,14 +58,19 @@ class Diagnosis:
         sentences = [f"Training diverged at epoch {error.epoch}: the loss {size}.", *advice]
         return TrainingError("diverged", " ".join(sentences + self._causes()))
 
-    def stopped_short(self, trained: Network, problem: LinearProblem, unit: float) -> Notice | None:
+    def stopped_short(self, trained: Network, unit: float) -> Notice | None:
         """Compare with the best linear model: the optimum, or a mark that a network should pass."""
+        problem = self.problem
+        if not isinstance(trained, Linear):
+            problem = replace(
+                problem, rows=self.rows.sample(max(SAMPLE_ROWS, 20 * self.rows.width))
+            )
         constant = problem.evaluate(problem.constant_model())
         if isinstance(trained, Linear):
             point = problem.evaluate(to_host(trained.theta))
             reached, margin, mark = point.objective, 1.001, "its optimum"
         else:
-            reached = float(RowsObjective(trained, self.loss, self.rows).value())
+            reached = float(mean_loss(trained, self.loss, problem.rows))
             margin, mark = 1.1, "that of a linear model"
         best = problem.evaluate(newton.solve_roughly(problem)).objective
         if reached <= margin * best + (margin - 1) * 1e-4 * constant.objective:
@@ -112,18 +123,15 @@ class Diagnosis:
 
     def _sharpest_curvature(self) -> float:
         """The Hessian's top eigenvalue, from differences of gradients: exact for a linear model."""
-        network = self.untrained.eval()
-        is_linear = isinstance(network, Linear)
-        rows = self.rows if is_linear else self.rows.sample(SAMPLE_ROWS)
-        objective = whole_objective(network, self.loss, rows)
-        start = flatten(network.parameters())
+        learner = Learner(copy.deepcopy(self.untrained).eval(), self.loss)
+        start, is_linear = learner.weights.clone(), isinstance(learner.network, Linear)
+        sample = RowsObjective(learner, self.rows.sample(SAMPLE_ROWS))
+        objective = whole_objective(learner, self.problem) if is_linear else sample
         nudge = 1e3 if is_linear else 1e-2
 
         def gradient_at(weights: Tensor) -> Tensor:
-            vector_to_parameters(weights, network.parameters())
-            network.zero_grad()
-            objective.backward()
-            return flatten(gradients(network.parameters()))
+            learner.weights.copy_(weights)
+            return objective.differentiate()[1]
 
         at_start = gradient_at(start)
         return largest_eigenvalue(

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from models.linear.problem import best_constant, to_device
-from models.losses import Loss
 from models.memory import Matrix
 from models.networks.ensemble import Ensemble
 from models.rows import Rows
 from models.splits import assign_folds
-from models.training.objectives import Objective, RowsObjective
+from models.training.objectives import Learner, Objective, RowsObjective
 
 # Input noise starts here and shrinks with the unexplained share of the loss, so that noisy tables
 # are regularised and exact ones are not.
@@ -24,9 +23,11 @@ SAMPLE_ROWS = 50_000
 
 
 class Folds:
-    def __init__(self, network: Ensemble, loss: Loss, rows: Rows, seed: int, is_new: bool) -> None:
+    def __init__(self, learner: Learner, rows: Rows, seed: int, is_new: bool) -> None:
         """Rows that come with their folds keep them."""
-        self._network, self._loss, members = network, loss, network.members
+        network, loss = learner.network, learner.loss
+        assert isinstance(network, Ensemble)
+        self._learner, self._network, self._loss, members = learner, network, loss, network.members
         if rows.fold is None:
             dealt = assign_folds(len(rows), members, seed, rows.target[:, 0].cpu().numpy())
             rows = replace(rows, fold=torch.from_numpy(dealt)[:, None].to(rows.target.device))
@@ -51,9 +52,7 @@ class Folds:
         members = self._network.members
         assert batch.fold is not None
         trains = batch.fold.ne(self._members) * (members / (members - 1))
-        masked = RowsObjective(
-            self._network, self._loss, replace(batch, weight=batch.weigh(trains))
-        )
+        masked = RowsObjective(self._learner, replace(batch, weight=batch.weigh(trains)))
         return _SteeringNoise(masked, self._network.noise, self._constant_loss)
 
     def _held_out(self) -> Iterator[tuple[Tensor, Rows, Tensor]]:
@@ -94,8 +93,8 @@ class _SteeringNoise:
     def value(self) -> Tensor:
         return self.objective.value()
 
-    def backward(self, scale: float = 1.0) -> Tensor:
-        loss = self.objective.backward(scale)
+    def differentiate(self, scale: float = 1.0) -> tuple[Tensor | float, Tensor]:
+        loss, gradient = self.objective.differentiate(scale)
         unexplained = (loss / (scale * self.constant_loss)).clamp(max=1)
         self.noise.lerp_(NOISE * unexplained, 1 - NOISE_MEMORY)
-        return loss
+        return loss, gradient

@@ -1,11 +1,11 @@
 """`optimizer: lbfgs`: one line search along the quasi-Newton direction an epoch."""
 
 import torch
+from torch import Tensor
 
 from models.history import Record
-from models.networks import Network
 from models.training.objectives import Objective
-from models.training.optimizer import Epoch, Optimizer, flatten, gradients, if_few
+from models.training.optimizer import Epoch, Optimizer, if_few, norm_of
 from models.training.penalty import Penalty
 
 # torch's thresholds are absolute, so every run is shown an objective that starts at this size.
@@ -13,12 +13,12 @@ STARTING_OBJECTIVE = 1e6
 
 
 class Lbfgs(Optimizer):
-    def __init__(self, network: Network, objective: Objective, penalty: Penalty) -> None:
-        self._parameters = list(network.parameters())
+    def __init__(self, weights: Tensor, objective: Objective, penalty: Penalty) -> None:
+        self._weights = weights
         self._objective, self._penalty = objective, penalty
         self._scale = STARTING_OBJECTIVE / (float(objective.value()) + penalty.value() or 1.0)
         self._rule = torch.optim.LBFGS(
-            self._parameters,
+            [weights],
             max_iter=1,
             max_eval=40,
             history_size=20,
@@ -31,17 +31,15 @@ class Lbfgs(Optimizer):
         evaluations: list[Record] = []
 
         def evaluate() -> float:
-            self._rule.zero_grad()
-            loss = float(self._objective.backward())
-            self._penalty.add_gradient()
-            gradient = flatten(gradients(self._parameters))
-            evaluations.append(Record(loss, float(gradient.norm()), if_few([gradient])))
-            for tensor in gradients(self._parameters):
-                tensor *= self._scale
+            measured, gradient = self._objective.differentiate()
+            loss = float(measured)
+            self._penalty.add_to(gradient)
+            evaluations.append(Record(loss, norm_of(gradient), if_few(gradient)))
+            self._weights.grad = gradient * self._scale
             return (loss + self._penalty.value()) * self._scale
 
-        before = flatten(self._parameters)
+        before = self._weights.clone()
         self._rule.step(evaluate)  # type: ignore[no-untyped-call]
-        moved = (flatten(self._parameters) - before).norm()
+        moved = (self._weights - before).norm()
         stalled = moved <= torch.finfo(before.dtype).eps ** 0.75 * before.norm()
-        return Epoch(evaluations[0]._replace(weights=if_few(self._parameters)), final=bool(stalled))
+        return Epoch(evaluations[0]._replace(weights=if_few(self._weights)), final=bool(stalled))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from models.networks import Network
 from models.training.checkpoint import Monitor, Randomness, State, Stateful, capture, restore
@@ -65,11 +65,12 @@ def run_epochs(
     if monitor.resume_from:
         restore(parts, monitor.resume_from)
 
+    modules = list(network.modules())
     while True:
         epoch = progress.epoch = progress.epoch + 1
-        network.train()
+        _set_training(modules, True)
         record, steps, final = optimizer.run_epoch(epoch)
-        network.eval()
+        _set_training(modules, False)
         progress.first_loss = progress.first_loss or record.train_loss
         progress.last_loss = record.train_loss
 
@@ -93,3 +94,9 @@ def run_epochs(
     if best:
         best.by_member.restore()
     return progress
+
+
+def _set_training(modules: list[nn.Module], training: bool) -> None:
+    """As `Module.train` does, which takes longer than a small model's epoch."""
+    for module in modules:
+        vars(module)["training"] = training

@@ -1,18 +1,19 @@
 """The mean loss of a network on some rows, and its gradient."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from models.linear.curvature import MatrixCurvature, fits_in_matrix
-from models.linear.problem import LinearProblem, to_device
-from models.losses import Loss, Squared
+from models.linear import design
+from models.linear.problem import Expansion, LinearProblem, to_host
+from models.losses import Loss
 from models.networks import Linear, Network
 from models.rows import Rows
-
-ROWS_PER_FEATURE_FOR_GRAM = 10
 
 
 class Objective(Protocol):
@@ -22,84 +23,110 @@ class Objective(Protocol):
     def value(self) -> Tensor:
         """The loss of the network's prediction, with shape (1,)."""
 
-    def backward(self, scale: float = 1.0) -> Tensor:
-        """Set the parameters' gradients to those of `scale` times the loss, and return that."""
+    def differentiate(self, scale: float = 1.0) -> tuple[Tensor | float, Tensor]:
+        """`scale` times the loss, and the gradient of that as one vector."""
+
+
+class Learner:
+    """A network in training, with all its weights in one vector."""
+
+    def __init__(self, network: Network, loss: Loss) -> None:
+        self.network, self.loss = network, loss
+        self.weights = network.gather_weights()
+        self._parameters = list(network.parameters())
+
+    def picker(self, wanted: Iterable[Tensor]) -> Callable[[Tensor], list[Tensor]]:
+        """A function that finds these parameters' parts in a vector like `weights`."""
+        ends = accumulate(parameter.numel() for parameter in self._parameters)
+        end_of: dict[Tensor, int] = dict(zip(self._parameters, ends, strict=True))
+        places = [(slice(end_of[p] - p.numel(), end_of[p]), p.shape) for p in wanted]
+        return lambda flat: [flat[span].view(shape) for span, shape in places]
+
+    def forward(self, rows: Rows) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The outputs, and a function from a slope at them to the gradient of the weights."""
+        if isinstance(self.network, Linear):
+            # Its gradient is one product, which autograd would take longer to plan than to make.
+            outputs, size = (
+                self.network.predict(rows.numbers, rows.codes).detach(),
+                len(self.weights),
+            )
+            return outputs, lambda slope: design.transposed_times(rows, slope).view(-1)[:size]
+        outputs = self.network.forward(rows.numbers, rows.codes)
+
+        def backward(slope: Tensor) -> Tensor:
+            parts = torch.autograd.grad(outputs, self._parameters, slope, materialize_grads=True)
+            return torch.cat([part.reshape(-1) for part in parts])
+
+        return outputs.detach(), backward
 
 
 @dataclass(frozen=True)
 class RowsObjective:
-    network: Network
-    loss: Loss
+    learner: Learner
     rows: Rows
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @torch.no_grad()
     def value(self) -> Tensor:
-        total = self.rows.target.new_zeros(1, device=self.rows.device)
-        for block in self.rows.blocks(self.network.block_rows):
-            outputs = self.network.predict(block.numbers, block.codes)
-            total += block.weigh(self.loss.value(outputs, block.target)).sum()
-        return total / len(self)
+        return mean_loss(self.learner.network, self.learner.loss, self.rows)
 
-    def backward(self, scale: float = 1.0) -> Tensor:
-        share, total = scale / len(self), self.rows.target.new_zeros((), device=self.rows.device)
-        for block in self.rows.blocks(self.network.block_rows):
-            outputs = self.network(block.numbers, block.codes)
-            plain = outputs.detach()
-            outputs.backward(block.weigh(self.loss.slope(plain, block.target)) * share)
-            total += block.weigh(self.loss.value(plain, block.target)).sum()
-        return total * (share / len(outputs))
+    def differentiate(self, scale: float = 1.0) -> tuple[Tensor, Tensor]:
+        blocks = self.rows.blocks(self.learner.network.block_rows)
+        share = scale / len(self)
+        total, gradient = self._on_block(next(blocks), share)
+        for block in blocks:
+            more, steeper = self._on_block(block, share)
+            total, gradient = total + more, gradient.add_(steeper)
+        return total, gradient
+
+    def _on_block(self, block: Rows, share: float) -> tuple[Tensor, Tensor]:
+        loss, (outputs, backward) = self.learner.loss, self.learner.forward(block)
+        losses = block.weigh(loss.value(outputs, block.target))
+        gradient = backward(block.weigh(loss.slope(outputs, block.target)).mul_(share))
+        return losses.mean() * (share * len(block)), gradient
 
 
+@torch.no_grad()
+def mean_loss(network: Network, loss: Loss, rows: Rows) -> Tensor:
+    total = rows.target.new_zeros(1, device=rows.device)
+    for block in rows.blocks(network.block_rows):
+        outputs = network.predict(block.numbers, block.codes)
+        total += block.weigh(loss.value(outputs, block.target)).sum()
+    return total / len(rows)
+
+
+@dataclass(frozen=True)
 class Quadratic:
-    """A linear model's squared loss from its Gram matrix, at a cost that ignores the row count.
+    """A linear model's squared loss, at a cost that ignores the number of rows."""
 
-    The loss is expanded about its optimum, where the usual form would cancel to noise.
-    """
-
-    def __init__(self, network: Linear, rows: Rows) -> None:
-        problem = LinearProblem(rows, Squared())
-        start = problem.evaluate(problem.constant_model())
-        curvature = MatrixCurvature(problem, start.theta)
-        anchor = problem.evaluate(start.theta - curvature.solve(start.gradient))
-        self._network, self._count, self._floor = network, len(rows), anchor.loss
-        self._anchor = to_device(anchor.theta, rows)
-        self._slope = to_device(anchor.gradient, rows)
-        self._hessian = to_device(curvature.matrix, rows)
-        estimate = float(self._evaluate(to_device(start.theta, rows))[0])
-        self.is_accurate = abs(estimate - start.loss) <= 1e-10 * start.loss
+    weights: Tensor
+    whole: Expansion
+    rows: int
 
     def __len__(self) -> int:
-        return self._count
+        return self.rows
 
-    def _evaluate(self, theta: Tensor) -> tuple[Tensor, Tensor]:
-        offset = theta - self._anchor
-        gradient = torch.addmm(self._slope, self._hessian, offset)
-        loss = (offset * (gradient + self._slope)).sum() / 2 + self._floor
-        return loss.clamp_(min=0), gradient
+    @cached_property
+    def _expansion(self) -> Expansion:
+        """Without the intercept, if the model has none."""
+        whole, size = self.whole, len(self.weights)
+        anchor = whole.anchor.clone()
+        anchor[size:] = 0
+        loss, gradient = whole.at(anchor)
+        return Expansion(anchor[:size], loss, gradient[:size], whole.hessian[:size, :size])
 
     def value(self) -> Tensor:
-        return self._evaluate(self._network.theta)[0][None]
+        return self.weights.new_full((1,), self.differentiate()[0])
 
-    def backward(self, scale: float = 1.0) -> Tensor:
-        loss, gradient = self._evaluate(self._network.theta)
-        gradient *= scale
-        self._network.weight.grad = gradient[:-1]
-        self._network.intercept.grad = gradient[-1]
-        return loss * scale
+    def differentiate(self, scale: float = 1.0) -> tuple[float, Tensor]:
+        loss, gradient = self._expansion.at(to_host(self.weights).unsqueeze(1))
+        gradient = gradient.view(-1) if scale == 1 else gradient.view(-1) * scale
+        return loss * scale, gradient.to(self.weights)
 
 
-def whole_objective(network: Network, loss: Loss, rows: Rows) -> Objective:
-    """The cheapest objective for rows that will be evaluated in one piece, many times."""
-    if (
-        isinstance(network, Linear)
-        and isinstance(loss, Squared)
-        and len(rows) > ROWS_PER_FEATURE_FOR_GRAM * rows.width
-        and fits_in_matrix(LinearProblem(rows, loss))
-    ):
-        quadratic = Quadratic(network, rows)
-        if quadratic.is_accurate:
-            return quadratic
-    return RowsObjective(network, loss, rows)
+def whole_objective(learner: Learner, problem: LinearProblem) -> Objective:
+    """The cheapest objective for all of a problem's rows at once."""
+    if problem.expansion and isinstance(learner.network, Linear):
+        return Quadratic(learner.weights, problem.expansion, len(problem.rows))
+    return RowsObjective(learner, problem.rows)

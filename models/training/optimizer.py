@@ -1,7 +1,7 @@
 """What the loop asks of an optimizer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -31,15 +31,10 @@ class Optimizer(ABC):
         """Called once the network's weights are restored."""
 
 
-def gradients(parameters: Iterable[Tensor]) -> list[Tensor]:
-    return [parameter.grad for parameter in parameters if parameter.grad is not None]
+def norm_of(gradient: Tensor) -> float:
+    return float(torch.linalg.vector_norm(gradient))
 
 
-def flatten(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-
-
-def if_few(tensors: Sequence[Tensor]) -> list[float] | None:
-    """The values, for a model small enough to follow weight by weight."""
-    few = sum(tensor.numel() for tensor in tensors) <= MAX_SHOWN_WEIGHTS
-    return flatten(tensors).tolist() if few else None
+def if_few(values: Tensor) -> list[float] | None:
+    """For a model small enough to follow weight by weight."""
+    return values.flatten().tolist() if values.numel() <= MAX_SHOWN_WEIGHTS else None

@@ -7,7 +7,7 @@ from models.linear import newton
 from models.linear.problem import LinearProblem, to_host
 from models.networks import Linear
 from models.training.checkpoint import State
-from models.training.optimizer import Epoch, Optimizer, if_few
+from models.training.optimizer import Epoch, Optimizer, if_few, norm_of
 
 
 class Preconditioned(Optimizer):
@@ -22,9 +22,9 @@ class Preconditioned(Optimizer):
         self._network.load(step.theta)
         record = Record(
             train_loss=step.before.loss,
-            gradient_norm=float(step.before.gradient.norm()),
-            gradient=if_few([step.before.gradient[self._shown]]),
-            weights=if_few([step.theta[self._shown]]),
+            gradient_norm=norm_of(step.before.gradient),
+            gradient=if_few(step.before.gradient[self._shown]),
+            weights=if_few(step.theta[self._shown]),
         )
         return Epoch(record, final=step.final)
 

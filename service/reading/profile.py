@@ -68,11 +68,10 @@ def _describe_numbers(name: str, values: pa.ChunkedArray) -> Facts:
     std = math.sqrt(max(squares - total**2 / count, 0) / max(count - 1, 1)) * scale
     ranks = np.array([0.25, 0.5, 0.75]) * (len(sample) - 1)
     quartiles = np.interp(ranks, np.arange(len(sample)), scaled) * scale
-    repeats = np.count_nonzero(sample[1:] == sample[:-1])
-    is_varied = len(sample) - repeats > _MOST_NUMBERS
-    key = whole and not repeats and not values.null_count
+    firsts = np.flatnonzero(np.concatenate([[True], sample[1:] != sample[:-1]]))
+    key = whole and len(firsts) == len(sample) and not values.null_count
     return {
-        **({"distinct": None} if is_varied else _frequencies(*_count(values, _MOST_NUMBERS))),
+        **_count_numbers(values, sample, firsts),
         "min": low,
         "max": high,
         "mean": min(max((centre + total / count) * scale, low), high),
@@ -81,7 +80,10 @@ def _describe_numbers(name: str, values: pa.ChunkedArray) -> Facts:
         "histogram": Histogram(edges=edges.tolist(), counts=counts.tolist()),
         "whole": whole,
         "identifier": key and is_identifier(name, count, counter=high - low == count - 1),
-        "warnings": [far_marker(name, sample, values), serial_dates(name, low, high)],
+        "warnings": [
+            far_marker(name, sample, sample[firsts], values),
+            serial_dates(name, low, high),
+        ],
     }
 
 
@@ -166,6 +168,15 @@ def _count_between(values: Floats, edges: Floats) -> NDArray[np.intp]:
     return counts[:bins]
 
 
+def _count_numbers(values: pa.ChunkedArray, sample: Floats, firsts: NDArray[np.intp]) -> Facts:
+    """`firsts` are the places in the sorted sample where a new value starts."""
+    if len(firsts) > _MOST_NUMBERS:
+        return {"distinct": None}
+    if len(sample) < len(values) - values.null_count:
+        return _frequencies(*_count(values, _MOST_NUMBERS))
+    return _frequencies(sample[firsts] + 0.0, np.diff(firsts, append=len(sample)), True)
+
+
 def _count(values: pa.ChunkedArray, most: int) -> tuple[pa.Array, NDArray[np.int64], bool]:
     """The distinct values, their counts, and whether that is all before there were too many."""
     levels, counts = pa.array([], values.type), np.zeros(0, np.int64)
@@ -184,7 +195,7 @@ def _count(values: pa.ChunkedArray, most: int) -> tuple[pa.Array, NDArray[np.int
     return levels, counts, len(levels) <= most
 
 
-def _frequencies(levels: pa.Array, counts: NDArray[np.int64], complete: bool) -> Facts:
+def _frequencies(levels: pa.Array | Floats, counts: NDArray[np.int64], complete: bool) -> Facts:
     if not complete:
         return {"distinct": None}
     top = np.argsort(-counts, kind="stable")[:_TOP]
@@ -192,7 +203,7 @@ def _frequencies(levels: pa.Array, counts: NDArray[np.int64], complete: bool) ->
         "distinct": len(levels),
         "top": [
             ValueCount(value=_shown(value), count=count)
-            for value, count in zip(levels.take(top).to_pylist(), counts[top].tolist(), strict=True)
+            for value, count in zip(levels.take(top).tolist(), counts[top].tolist(), strict=True)
         ],
     }
 

@@ -38,14 +38,13 @@ def is_identifier(name: str, rows: int, *, counter: bool = False, codes: bool = 
     )
 
 
-def far_marker(name: str, sample: NDArray[np.float64], values: pa.ChunkedArray) -> Notice | None:
+def far_marker(
+    name: str, sample: NDArray[np.float64], distinct: NDArray[np.float64], values: pa.ChunkedArray
+) -> Notice | None:
     """Find a repeated value so far from the sorted sample's others that it must mean missing."""
-    for ordered in (sample, sample[::-1]):
+    for ordered, others in ((sample, distinct[1:]), (sample[::-1], distinct[:-1])):
         suspect = float(ordered[0])
-        if suspect == 0 or len(ordered) < 6 or ordered[2] != suspect:
-            continue
-        others = np.unique(ordered[ordered != suspect])
-        if len(others) < 3:
+        if suspect == 0 or len(ordered) < 6 or ordered[2] != suspect or len(others) < 3:
             continue
         low, high = float(others[0]), float(others[-1])
         gap, spread = max(low - suspect, suspect - high), high - low

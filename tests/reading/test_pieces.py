@@ -5,7 +5,7 @@ import random
 import pytest
 
 from models.errors import GradfitError
-from service.reading.formats import shortcut, splitting
+from service.reading.formats import shortcut
 from tests.reading.test_properties import ROUNDS
 
 ODDITIES = [
@@ -24,19 +24,16 @@ def outcome(upload, text):
 
 
 @pytest.fixture
-def in_pieces(monkeypatch, upload):
+def in_pieces(as_large, upload):
     def read(text):
-        with monkeypatch.context() as patch:
-            patch.setattr(splitting, "SMALLEST_PIECE", 400)
-            patch.setattr(splitting, "LARGEST_PIECE", 400)
-            patch.setattr(shortcut, "SMALLEST_FILE", 0)
+        with as_large(250):
             return outcome(upload, text)
 
     return read
 
 
 def table(rng, word="w"):
-    return [[f"{rng.gauss():.4f}", str(rng.randrange(99)), word, f"{at}.5"] for at in range(150)]
+    return [[f"{rng.gauss():.4f}", str(rng.randrange(99)), word, f"{at}.5"] for at in range(40)]
 
 
 def written(rows, line_end="\n"):
@@ -47,7 +44,7 @@ def test_pieces_read_as_the_whole_does(upload, in_pieces):
     rng = random.Random(0)
     for oddity in ODDITIES * (ROUNDS // 50):
         rows = table(rng, rng.choice(["w", '"w,x"', '"w"']))
-        row = rng.choice(rows[70:])
+        row = rng.choice(rows[18:])
         row[rng.randrange(4)] = oddity
         del row[rng.choice([3, 4, 4, 4, 4]) :]
         text = written(rows, rng.choice(["\n", "\n", "\r\n"]))
@@ -63,9 +60,9 @@ def test_regular_pieces_take_the_shortcut(in_pieces, monkeypatch):
 
     monkeypatch.setattr(shortcut.Shortcut, "read", spy)
     rows = table(random.Random(0), '"w,x"')
-    rows[90][0], rows[120][3] = "NA", ""
+    rows[20][0], rows[35][3] = "NA", ""
     in_pieces(written(rows, "\r\n"))
-    assert len(taken) > 3
+    assert len(taken) > 1
     assert all(
         [cells.type for cells in each] == ["double", "int64", "string", "double"] for each in taken
     )

@@ -23,6 +23,10 @@ def test_statistics_hold_across_batches(upload):
     assert (word.type, word.distinct) == ("category", 1_000)
 
 
+def test_a_value_on_an_edge_counts_in_the_bin_above(upload):
+    assert upload.column(range(3, 144)).column("x").histogram.counts == [7] * 19 + [8]
+
+
 def test_each_type_has_its_summary(upload):
     text = "n,word,ok,day,blank\n1,b,no,2024-01-01,\n3,a,yes,2024-01-21,\n3,a,yes,,\n"
     n, word, ok, day, blank = upload(text).summary.columns

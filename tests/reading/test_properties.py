@@ -16,6 +16,7 @@ from models.columns import Column, Notation
 from models.errors import GradfitError
 from service.reading.cells import tidy, tidy_all
 from service.reading.conversion import convert, convert_cell
+from service.reading.dates import parse_date
 from tests.reading.test_formats import FILES
 from tests.reading.test_text import BODY, GERMAN
 from tests.reading.uploads import Uploader
@@ -115,6 +116,17 @@ def test_a_column_is_read_like_a_single_cell(cell, column):
     except ValueError:
         expected = [None], 1
     assert (values.to_pylist(), len(strays)) == expected
+
+
+def test_days_and_times_are_read_in_bulk_as_they_are_one_by_one():
+    days = ["13/01/2024", "31/02/2024", "Jan 13, 2024", "Sat 13 Jan 24", "2024-01", "1/2/2024 5"]
+    times = ["", " 0:05", " 12:00 AM", " 1:02:03pm", " 24:00", " 9:60", " 9:00:60", " 9:00:00.5"]
+    cells = [
+        day + time + zone for day in days for time in times for zone in ("", "Z", " CET", "+01")
+    ]
+    column = Column(name="x", type="datetime", notation=Notation(date_order="dmy"))
+    values, _ = convert(pa.array(cells), column)
+    assert values.to_pylist() == [parse_date(cell, "dmy") for cell in cells]
 
 
 SEEDS = {**FILES, "quoted": BODY.encode(), "german": GERMAN.encode("cp1252")}

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 # Rows, identifiers, and the codes of all warnings.
@@ -55,8 +56,7 @@ def test_air_quality_agrees_with_its_workbook(upload, public_data):
     assert text.table["Date"].equals(book.table["Date"])
     for name in text.table.column_names[2:]:
         precision = 0.5 if text.column(name).whole else 0.05
-        expected = pytest.approx(book.table[name].to_numpy(), abs=precision * 1.01, nan_ok=True)
-        assert text.table[name].to_numpy() == expected
+        np.testing.assert_allclose(text.table[name], book.table[name], 0, precision * 1.01)
 
 
 def test_ames_test_rows_fit_the_training_columns(upload, public_data):

@@ -142,12 +142,12 @@ def test_other_columns_settle_a_doubt(upload):
         ("1/2/2024", "13/1/2024", "datetime", datetime(2024, 2, 1), datetime(2024, 1, 13)),
     ],
 )
-def test_the_last_row_of_many_batches_counts(upload, usual, late, kind, first, last):
-    row = f"{usual};{'padding' * 20}\n"
-    result = upload(f"x;note\n{row * 130_000}{late};end\n")
+def test_the_last_row_of_many_batches_counts(upload, as_large, usual, late, kind, first, last):
+    with as_large(1000 * len(row := f"{usual};word\n")):
+        result = upload(f"x;note\n{row * 3000}{late};end\n")
     values = result.table["x"]
     assert values.num_chunks > 2
-    assert (result.types[0], len(values)) == (kind, 130_001)
+    assert (result.types[0], len(values)) == (kind, 3001)
     assert (values[0].as_py(), values[-1].as_py()) == (first, last)
 
 

@@ -1,4 +1,4 @@
-"""Parses the rows of delimited text with Arrow, a piece at a time, and keeps count of lines."""
+"""Parses the rows of delimited text, a piece at a time, and keeps count of lines."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from service.reading.cells import Indices, filled_rows, offsets, present, raw_by
 from service.reading.formats.decoding import wrong_encoding
 from service.reading.formats.dialect import Dialect
 from service.reading.formats.shortcut import Shortcut
-from service.reading.formats.splitting import Text, at_line, split
+from service.reading.formats.splitting import Piece, Text, at_line, split
 from service.reading.options import Limits
 from service.reading.table import Batch, PlainNumbers, damaged
 from service.reading.threads import in_parallel
@@ -37,18 +37,15 @@ def scan(body: Body, limits: Limits, numbers: PlainNumbers) -> Iterator[Batch]:
     start = text.after_lines(body.skipped_lines)
     shortcut = Shortcut(text, body.dialect, body.named)
 
-    def parse(piece: slice) -> tuple[Batch, int]:
+    def parse(piece: Piece) -> tuple[Batch, int]:
         """The rows, with their lines counted from 0, and the number of lines."""
-        content = np.frombuffer(text.view[piece], np.uint8)
-        ends = (ord(end) for end in "\n\r" if text.holds(end, piece))
-        lines = max((int(np.count_nonzero(content == end)) for end in ends), default=0)
-        lines += int(content[-1]) not in b"\n\r"
+        lines = _count_lines(text, piece.span)
         # A wide table of mostly empty lines would swell as each is padded to the full width.
         limits.check_size(8 * lines * body.width, 8 * _MOST_CELLS_IN_PIECE)
         # The first piece always comes as text, to show how each column is written.
-        if piece.start > start and (cells := shortcut.read(piece, lines, numbers)):
+        if piece.span.start > start and (cells := shortcut.read(piece, lines, numbers)):
             return Batch(cells, np.arange(lines)), lines
-        return _Piece(text, piece, body).read()
+        return _ArrowParser(text, piece, body).read()
 
     for batch, lines in in_parallel(parse, split(text, start, body.dialect, body.width, limits)):
         assert batch.lines is not None
@@ -56,12 +53,19 @@ def scan(body: Body, limits: Limits, numbers: PlainNumbers) -> Iterator[Batch]:
         line += lines
 
 
-class _Piece:
-    def __init__(self, text: Text, piece: slice, body: Body) -> None:
-        self._text, self._start, self._body = text, piece.start, body
-        self._content = text.view[piece]
-        marks = body.dialect.quote, body.dialect.escape
-        self._has_quotes = any(text.holds(mark, piece) for mark in marks)
+def _count_lines(text: Text, span: slice) -> int:
+    """Too few, if some lines end in CR alone and others do not."""
+    content = np.frombuffer(text.view[span], np.uint8)
+    ends = (ord(end) for end in "\n\r" if text.holds(end, span))
+    ended = max((int(np.count_nonzero(content == end)) for end in ends), default=0)
+    return ended + (int(content[-1]) not in b"\n\r")
+
+
+class _ArrowParser:
+    def __init__(self, text: Text, piece: Piece, body: Body) -> None:
+        self._text, self._start, self._body = text, piece.span.start, body
+        self._content = text.view[piece.span]
+        self._has_quotes = piece.has_quotes or bool(body.dialect.escape)
 
     def read(self) -> tuple[Batch, int]:
         body = self._body

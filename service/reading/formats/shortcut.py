@@ -9,10 +9,11 @@ from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from service.reading.cells import filled_rows, raw_bytes, tidy_all
 from service.reading.formats.dialect import Dialect
-from service.reading.formats.splitting import Text, is_paired
+from service.reading.formats.splitting import Piece, Text
 from service.reading.numbers import all_finite
 from service.reading.table import PlainNumbers
 
@@ -28,23 +29,22 @@ class Shortcut:
         # Each declined piece is parsed twice, so a file that has many of them stops asking.
         self._patience = _PATIENCE if suits else 0
 
-    def read(self, piece: slice, lines: int, numbers: PlainNumbers) -> list[pa.Array] | None:
+    def read(self, piece: Piece, lines: int, numbers: PlainNumbers) -> list[pa.Array] | None:
         """The tidy cells of a piece other than the first, which has one row on each line."""
-        if self._patience <= 0 or not numbers:
+        if self._patience <= 0 or not numbers or not piece.is_regular:
             return None
         cells = self._read(piece, lines, numbers)
         self._patience += 1 if cells else -1
         return cells
 
-    def _read(self, piece: slice, lines: int, numbers: PlainNumbers) -> list[pa.Array] | None:
+    def _read(self, piece: Piece, lines: int, numbers: PlainNumbers) -> list[pa.Array] | None:
         # With the line end before it, so that Polars cannot take it for a compressed file.
-        content, dialect = bytes(self._text.view[piece.start - 1 : piece.stop]), self._dialect
-        octets, has_quotes = (
+        content = bytes(self._text.view[piece.span.start - 1 : piece.span.stop])
+        octets, dialect, has_quotes = (
             np.frombuffer(content, np.uint8),
-            self._text.holds(dialect.quote, piece),
+            self._dialect,
+            piece.has_quotes,
         )
-        if has_quotes and not is_paired(self._text.view[piece], dialect):
-            return None
         if b"\r" in content and ((octets[:-1] == ord("\r")) & (octets[1:] != ord("\n"))).any():
             return None
         decimals = {at: kind for at, kind in numbers.items() if kind == pa.float64()}
@@ -62,7 +62,7 @@ class Shortcut:
         cells = list(map(tidy_all, cells))
         return cells if filled_rows(cells).all() else None
 
-    def _has_leading_zeros(self, octets: np.ndarray) -> bool:
+    def _has_leading_zeros(self, octets: NDArray[np.uint8]) -> bool:
         """Whether a cell may be like 00742, which would pass for a whole number."""
         before, after = octets[:-2], octets[2:]
         starts = (before <= ord(" ")) | (before == ord(self._dialect.separator))

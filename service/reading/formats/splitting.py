@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,8 @@ class Text:
         self._first = len(BOM) if self._mapped[: len(BOM)] == BOM else 0
         self.view = memoryview(self._mapped)[self._first :]
 
-    def holds(self, mark: str | None, piece: slice = slice(0, 2**62)) -> bool:
-        start, stop = piece.start + self._first, piece.stop + self._first
+    def holds(self, mark: str | None, span: slice = slice(0, 2**62)) -> bool:
+        start, stop = span.start + self._first, span.stop + self._first
         return mark is not None and self._mapped.find(mark.encode(), start, stop) >= 0
 
     def line_end(self, at: int, escape: str | None = None) -> int:
@@ -53,19 +54,27 @@ class Text:
         )
 
 
-def split(text: Text, start: int, dialect: Dialect, width: int, limits: Limits) -> Iterator[slice]:
-    """Pieces of some 20,000 rows, since each column of a batch has a fixed cost.
+class Piece(NamedTuple):
+    span: slice
+    has_quotes: bool
+    is_regular: bool
+    """Any quotes open and close whole cells, by turns."""
+
+
+def split(text: Text, start: int, dialect: Dialect, width: int, limits: Limits) -> Iterator[Piece]:
+    """Pieces of tens of thousands of rows, since each column of a batch has a fixed cost.
 
     The first is smaller, because nothing else can start until types are guessed from it.
     """
-    usual = min(max(width * 192 * 1024, 2 * SMALLEST_PIECE), LARGEST_PIECE)
+    usual = min(max(width * 192 * 1024, 4 * SMALLEST_PIECE), LARGEST_PIECE)
     size = max(usual // 8, SMALLEST_PIECE)
     while start < len(text.view):
         # The last piece is never tiny, so that notes at the foot stay with the rows above them.
         is_last = len(text.view) - start < 1.5 * size
         stop = len(text.view) if is_last else text.line_end(start + size, dialect.escape)
-        piece = slice(start, stop)
-        if text.holds(dialect.quote, piece) and not is_paired(text.view[piece], dialect):
+        has_quotes = text.holds(dialect.quote, slice(start, stop))
+        is_regular = not has_quotes or _is_paired(text.view[start:stop], dialect)
+        if not is_regular:
             stop = _close_quotes(text, start, stop, dialect)
         if stop - start > 2 * (LARGEST_PIECE + limits.max_cell_bytes):
             raise TooLargeError(
@@ -73,7 +82,7 @@ def split(text: Text, start: int, dialect: Dialect, width: int, limits: Limits) 
                 f"A row is longer than the limit of {limits.max_cell_bytes:,} bytes for a cell. If "
                 "that is because a quote is never closed, close it or pass quote=none.",
             )
-        yield slice(start, stop)
+        yield Piece(slice(start, stop), has_quotes, is_regular)
         start, size = stop, usual
 
 
@@ -88,7 +97,7 @@ def escapes_quotes(text: Text, start: int, dialect: Dialect) -> bool:
     )
 
 
-def is_paired(piece: memoryview, dialect: Dialect) -> bool:
+def _is_paired(piece: memoryview, dialect: Dialect) -> bool:
     """Whether quotes open and close whole cells by turns. Far quicker than `_sound_cells`."""
     content, quote = np.frombuffer(piece, np.uint8), ord(dialect.quote or "\0")
     borders = np.zeros(256, np.bool_)

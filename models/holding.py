@@ -50,7 +50,7 @@ def for_comparing(
     if not asked.is_open:
         if not asked.holds_out:
             raise conflict("Models are compared on held-out rows. Leave validation.fraction out.")
-        return asked
+        return plan_validation(asked, columns, rows, members=1, refits_cheaply=True)
     folds = min(COMPARISON_FOLDS, _count_units(asked, columns, rows))
     in_folds = rows < FEWEST_ROWS_TO_COMPARE_ONCE and folds > 1
     way = {"folds": folds} if in_folds else {"fraction": USUAL_FRACTION}

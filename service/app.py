@@ -7,7 +7,6 @@ from importlib.metadata import version
 import torch
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.exceptions import HTTPException
@@ -64,6 +63,8 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
         version=version("gradfit"),
         description=DESCRIPTION,
         lifespan=lifespan,
+        # Asking whether anything listens to OpenTelemetry takes a tenth of a small prediction.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         redoc_url=None,
         openapi_tags=[{"name": tag} for tag in TAGS],
         separate_input_output_schemas=False,
@@ -90,12 +91,8 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
     app.state.metrics = CollectorRegistry()
     app.state.metrics.register(health.QueueCollector(database))
     ProcessCollector(registry=app.state.metrics)
-    (predict,) = (
-        route
-        for route in predictions.router.routes
-        if isinstance(route, APIRoute) and route.path == "/predict"
-    )
-    app.add_middleware(Gateway, access=access, registry=app.state.metrics, hottest=predict)
+    hottest = [predictions.router, open_inference.router, mlflow.router]
+    app.add_middleware(Gateway, access=access, registry=app.state.metrics, hottest=hottest)
     for handled_by_fastapi in (HTTPException, RequestValidationError):
         app.add_exception_handler(handled_by_fastapi, _as_problem)
     return app

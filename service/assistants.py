@@ -1,16 +1,14 @@
 """The API's child processes. They read users' files and do all heavy scoring, so that neither a
 crash nor a long computation reaches the process that answers small requests."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 from anyio import CapacityLimiter, to_thread
 
 from models.errors import InvalidInputError
 from service.children import ChildDiedError, ChildPool
-from service.reading import Limits, ReadOptions, ingest
+from service.reading import Limits
 from service.settings import Settings
 
 # Each kind of work has its own share, so that a long one never holds up another kind.
@@ -21,7 +19,7 @@ Result = TypeVar("Result")
 
 class Assistants:
     def __init__(self) -> None:
-        self._pool = ChildPool(f"{__name__}:warm_up", sum(SHARES))
+        self._pool = ChildPool("service.assisting:warm_up", sum(SHARES))
         self.uploading = CapacityLimiter(UPLOADS)
         self.scoring = CapacityLimiter(LARGE_PREDICTIONS)
         self.quick = CapacityLimiter(SMALL_PREDICTIONS)
@@ -49,14 +47,3 @@ class Assistants:
 
 def reading_limits(settings: Settings) -> Limits:
     return Limits(settings.max_decoded_bytes, settings.max_columns, settings.max_cell_bytes)
-
-
-def warm_up() -> None:
-    """Load what the first requests would otherwise wait for."""
-    from service.predictions.cache import own_models
-
-    own_models()
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "table.csv")
-        source.write_text("a,b,c\n1.5,x,2024-01-31\n2,y,2024-02-01\n")
-        ingest(source, source.with_suffix(".arrow"), ReadOptions(), Limits())

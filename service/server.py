@@ -40,6 +40,7 @@ def serve(settings: Settings, with_worker: bool) -> None:
             garbage.abandon(session, dead)
 
         with _supervised_worker() if with_worker else nullcontext() as worker_ready:
+            gc.disable()  # until the libraries are loaded
             from service.app import create_app  # loads torch, while the worker does too
 
             config = uvicorn.Config(
@@ -90,6 +91,7 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         gc.freeze()  # so that no request waits for the collector to walk the libraries
+        gc.enable()
         print(self._greeting, flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -10,7 +10,7 @@ from models.networks.linear import Linear
 from models.networks.mlp import Mlp
 from models.spec import ModelSpec
 
-__all__ = ["Ensemble", "Linear", "Network", "Pieces", "build_network"]
+__all__ = ["Ensemble", "Linear", "Mlp", "Network", "Pieces", "build_network"]
 
 
 def build_network(

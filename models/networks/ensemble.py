@@ -82,10 +82,13 @@ class Ensemble(Network):
     def finish(self, values: Tensor) -> Tensor:
         if self.training:
             values = values.addcmul(self.noise, self._draw_noise(values))
-        layers = list(zip(self.weights, self.biases, strict=True))
-        values = torch.baddbmm(layers[0][1], values, layers[0][0] * self.gates)
-        for weight, bias in layers[1:]:
-            values = torch.baddbmm(bias, self.dropout(self.activation(values)), weight)
+        (weight, bias), *layers = zip(
+            self.weights.parameters(), self.biases.parameters(), strict=True
+        )
+        values = torch.baddbmm(bias, values, weight * self.gates)
+        for weight, bias in layers:
+            values = self.activation.forward(values)
+            values = torch.baddbmm(bias, self.dropout(values) if self.dropout.p else values, weight)
         return values
 
     def attribute(self, moved: Tensor, codes: Tensor, change: Tensor, gradient: Tensor) -> Tensor:

@@ -38,12 +38,9 @@ class Mlp(Network):
         return self.first.begin(numbers, codes)
 
     def finish(self, values: Tensor) -> Tensor:
-        # Modules are called directly and in two dimensions: at these sizes, overhead counts.
-        hidden = values[0]
         for layer in self.rest:
-            hidden = self.activation.forward(hidden)
-            hidden = layer.forward(self.dropout(hidden) if self.dropout.p else hidden)
-        return hidden[None]
+            values = layer(self.dropout(self.activation(values)))
+        return values
 
     def attribute(self, moved: Tensor, codes: Tensor, change: Tensor, gradient: Tensor) -> Tensor:
         return self.first.attribute(moved, codes, change, gradient)

@@ -9,11 +9,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from models.linear import design
 from models.linear.problem import Expansion, LinearProblem, to_host
 from models.losses import Loss
 from models.networks import Linear, Network
 from models.rows import Rows
+from models.training.backpropagation import differentiable
 
 
 class Objective(Protocol):
@@ -34,6 +34,7 @@ class Learner:
         self.network, self.loss = network, loss
         self.weights = network.gather_weights()
         self._parameters = list(network.parameters())
+        self.forward = differentiable(network)
 
     def picker(self, wanted: Iterable[Tensor]) -> Callable[[Tensor], list[Tensor]]:
         """A function that finds these parameters' parts in a vector like `weights`."""
@@ -41,23 +42,6 @@ class Learner:
         end_of: dict[Tensor, int] = dict(zip(self._parameters, ends, strict=True))
         places = [(slice(end_of[p] - p.numel(), end_of[p]), p.shape) for p in wanted]
         return lambda flat: [flat[span].view(shape) for span, shape in places]
-
-    def forward(self, rows: Rows) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """The outputs, and a function from a slope at them to the gradient of the weights."""
-        if isinstance(self.network, Linear):
-            # Its gradient is one product, which autograd would take longer to plan than to make.
-            outputs, size = (
-                self.network.predict(rows.numbers, rows.codes).detach(),
-                len(self.weights),
-            )
-            return outputs, lambda slope: design.transposed_times(rows, slope).view(-1)[:size]
-        outputs = self.network.forward(rows.numbers, rows.codes)
-
-        def backward(slope: Tensor) -> Tensor:
-            parts = torch.autograd.grad(outputs, self._parameters, slope, materialize_grads=True)
-            return torch.cat([part.reshape(-1) for part in parts])
-
-        return outputs.detach(), backward
 
 
 @dataclass(frozen=True)
@@ -84,6 +68,7 @@ class RowsObjective:
         loss, (outputs, backward) = self.learner.loss, self.learner.forward(block)
         losses = block.weigh(loss.value(outputs, block.target))
         gradient = backward(block.weigh(loss.slope(outputs, block.target)).mul_(share))
+        # The mean is over an ensemble's members too.
         return losses.mean() * (share * len(block)), gradient
 
 

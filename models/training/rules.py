@@ -9,7 +9,6 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 ADAM_EPSILON = 1e-8
 MUON_MOMENTUM = 0.9
@@ -54,25 +53,24 @@ class Adam:
         self._means, self._squares = (
             [torch.zeros_like(w) for w in self._weights] for _ in range(2)
         )
-        self._steps = [w.new_zeros((), dtype=torch.float32) for w in self._weights]
-        self.memory = [*self._means, *self._squares, *self._steps]
+        self._steps = weights.new_zeros((), dtype=torch.float32)
+        self.memory = [*self._means, *self._squares, self._steps]
 
     def update(self, gradient: Tensor, rate: float) -> None:
-        adam(
+        # The kernel behind `torch.optim.AdamW(fused=True)`.
+        torch._fused_adamw_(
             self._weights,
             self._pick(gradient),
             self._means,
             self._squares,
             [],
-            self._steps,
-            fused=True,
-            decoupled_weight_decay=True,
-            amsgrad=False,
+            [self._steps.add_(1)] * len(self._weights),
+            lr=rate,
             beta1=0.9,
             beta2=self._beta2,
-            lr=rate,
             weight_decay=self._decay,
             eps=ADAM_EPSILON,
+            amsgrad=False,
             maximize=False,
         )
 

@@ -12,7 +12,7 @@ import structlog
 
 from models.errors import GradfitError, TrainingError
 from models.spec import Device
-from service.children import Child, ChildDiedError
+from service.children import Child, ChildDiedError, Nursery
 from service.database import Database
 from service.errors import UnavailableError
 from service.jobs import transitions
@@ -44,8 +44,9 @@ class Slots:
         self._database, self._jobs, self._worker_id = database, jobs, worker_id
         self._stopping = threading.Event()
         self._cores = Cores()
-        self._all = [Slot("cpu", Child(WARM_UP)) for _ in range(cpu_slots)]
-        self._all += [Slot(gpu, Child(WARM_UP)) for gpu in self._all[0].child.call(FIND_GPUS)]
+        self._nursery = Nursery(WARM_UP)
+        self._all = [Slot("cpu", Child(self._nursery)) for _ in range(cpu_slots)]
+        self._all += [Slot(gpu, Child(self._nursery)) for gpu in self._all[0].child.call(FIND_GPUS)]
         self.devices = [slot.device for slot in self._all]
         self._free = defaultdict[Device, queue.LifoQueue[Slot]](queue.LifoQueue)
         for slot in reversed(self._all):
@@ -59,6 +60,8 @@ class Slots:
             self._requeue(turn, fault=None)  # another worker may have a free slot
             return
         try:
+            # First, so that the child hears of its share of the cores.
+            slot.child.wait_until_warm()
             with (
                 structlog.contextvars.bound_contextvars(job_id=turn.job_id),
                 self._cores.shared_with(slot.child),
@@ -68,7 +71,6 @@ class Slots:
             self._free[device].put(slot)
 
     def _run_in(self, slot: Slot, turn: Turn) -> None:
-        slot.child.wait_until_warm()
         if self._stopping.is_set():
             return  # the reaper of whichever worker comes next queues the job again
         with self._database.begin() as session:
@@ -131,6 +133,7 @@ class Slots:
     def close(self) -> None:
         for slot in self._all:
             slot.child.close()
+        self._nursery.close()
 
 
 def _interrupt(child: Child) -> bool:

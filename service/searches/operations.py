@@ -61,13 +61,15 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
             "dataset_id": planned.validation.dataset_id,
         }
     )
-    validation = for_comparing(asked, columns, unreserved_rows(asked, rows))
+    validation = for_comparing(
+        asked.model_copy(update={"refit": False}), columns, unreserved_rows(asked, rows)
+    )
     name = request.name or request.job.name or default_name(dataset.name, planned.target)
     same_for_all = {
         "dataset_id": dataset.id,
         "name": name,
         "task": planned.task,
-        "validation": validation.model_dump() | {"refit": False},
+        "validation": validation.model_dump(),
     }
     budget = Budget(trials=USUAL_TRIALS) if request.budget == Budget() else request.budget
     search = Search(

@@ -9,6 +9,9 @@ from numpy.testing import assert_allclose
 
 from models import rows as rows_module
 from models.errors import TrainingError
+from models.networks import Mlp
+from models.rows import Rows
+from models.training.backpropagation import by_autograd, differentiable
 from tests.models.fitting import ALL_ROWS, Fitted, Log, correlated, standardised
 
 UNSCALED = {"scaling": "none"}
@@ -287,3 +290,14 @@ def test_early_stopping_does_not_hide_a_slow_divergence():
     training = {"optimizer": "sgd", "learning_rate": 1.01}
     fitted = Fitted({"x": x, "y": 2 * x}, training=training)
     assert "stable learning rate is about 1." in fitted.warnings["not_converged"]
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid", "identity"])
+@pytest.mark.parametrize("hidden", [[3], [5, 4, 3]], ids=str)
+def test_written_out_backpropagation_is_autograds(activation, hidden):
+    torch.manual_seed(0)
+    network, codes = Mlp(7, hidden, 2, activation, 0.0).double(), torch.randint(4, (9, 1))
+    rows = Rows(torch.randn(9, 4).double(), codes, torch.zeros(9, 1), None, 3, codes.device)
+    slope = torch.randn(9, 2).double()
+    (ours, back), (theirs, auto) = (way(network)(rows) for way in (differentiable, by_autograd))
+    torch.testing.assert_close((ours, back(slope)), (theirs[0], auto(slope)))

@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -57,10 +55,6 @@ def assert_serves_as_on_the_cpu(job, fitted, stored):
 def test_no_step_mixes_devices(job, resident, monkeypatch):
     if not resident:
         monkeypatch.setattr(encoding, "make_resident", lambda rows: rows)
-    # torch has fused optimizers for real devices only.
-    monkeypatch.setattr(
-        sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_: None
-    )
     with Elsewhere():
         fitted = fit(job, DEVICE)
         assert isinstance(next(fitted.predictor.network.parameters()), Remote)

@@ -148,6 +148,13 @@ def test_auto_serves_the_model_that_its_kind_alone_would_be(power, better):
     assert len(fitted.trained.history or fitted.history) == len(alone.history)
 
 
+@pytest.mark.parametrize(("validation", "served"), [({"folds": 2}, 100), ({"fraction": 0.3}, 70)])
+def test_auto_follows_the_validation_that_it_is_given(validation, served):
+    x, y = with_gaps(100)
+    fitted = Fitted(x.assign(y=y), model=AUTO, training={"epochs": 2}, validation=validation)
+    assert fitted.trained.training_rows == served
+
+
 @pytest.mark.parametrize("folds", [1, 4])
 def test_choosing_among_guesses_does_not_flatter_the_estimate(folds):
     random, manifest = (

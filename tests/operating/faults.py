@@ -2,7 +2,7 @@
 
 from tests.support.processes import eventually
 
-EPOCHS = 400
+EPOCHS = 800
 LONG = {"training": {"optimizer": "sgd", "epochs": EPOCHS, "batch_size": 10, "momentum": 0.5}}
 QUICK_RECOVERY = {"checkpoint_interval": 0.1, "worker_timeout": 3}
 

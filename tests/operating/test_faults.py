@@ -134,6 +134,18 @@ def test_a_cancelled_job_that_does_not_answer_is_killed(victim, dataset):
     assert victim.api.train(dataset, "rent")["attempts"] == 1
 
 
+def test_a_job_outlives_the_process_that_its_own_was_forked_from(victim, dataset, undisturbed):
+    job = victim.api.submit(dataset, "rent", **LONG)
+    under_way(victim.api, job)
+    neighbour = next(child for child in victim.trainers() if child != trainer_of(victim, job))
+    orphan = trainer_of(victim, job)
+    orphan.parent().kill()
+    neighbour.kill()
+    assert victim.api.train(dataset, "rent")["attempts"] == 1
+    assert assert_unmarked(victim.api, job, undisturbed)["attempts"] == 1
+    orphan.kill()
+
+
 def test_dead_idle_children_cost_nothing(victim, dataset):
     children = victim.descendants("service.children")
     for child in children:
@@ -143,7 +155,7 @@ def test_dead_idle_children_cost_nothing(victim, dataset):
 
 
 def test_a_parser_that_dies_fails_only_its_upload(victim):
-    (parser,) = victim.descendants("service.assistants")
+    (parser,) = victim.assistants()
     parser.suspend()
     with ThreadPoolExecutor() as pool:
         upload = pool.submit(victim.api.post, "/datasets", content="a,b\n1,2\n")

@@ -62,7 +62,7 @@ def test_a_wheel_serves_from_any_folder_and_stops_on_ctrl_c(tmp_path):
         assert server.api.predict(job, [{"x": 4}])["predictions"] == [8]
         family = server.descendants()
         assert server.stop(signal.SIGINT) == 0
-    assert len(family) == 4
+    assert len(family) == 6
     assert all(map(is_gone, family))
     assert "Traceback" not in server.output
     assert (folder / "gradfit-data/gradfit.db").exists()

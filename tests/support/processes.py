@@ -105,7 +105,18 @@ class Gradfit:
         return found
 
     def trainers(self):
-        return self.descendants("service.jobs.runner")
+        return self._forked("service.jobs.runner")
+
+    def assistants(self):
+        return self._forked("service.assisting")
+
+    def _forked(self, running):
+        """A child has the command line of the nursery that it was forked from."""
+        family, forked = self.descendants(running), []
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                forked += [process] * (process.parent() in family)
+        return forked
 
     def signal_all(self, number):
         for process in (psutil.Process(self.process.pid), *self.descendants()):

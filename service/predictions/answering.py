@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from models.errors import TooLargeError
 from service.context import Context
+from service.errors import NotFoundError
 from service.http.uploads import receive_file
 from service.predictions.cache import ServedModel, own_models
 from service.predictions.json_input import Input, SlowInputError
@@ -25,7 +26,8 @@ from service.settings import Settings
 # Up to a few milliseconds of work are done on the event loop: handing it over costs as much.
 INLINE_BYTES = 512 * 1024
 INLINE_OPERATIONS = 20_000_000
-EXPLANATION_COST = 1000
+# In operations: writing the answer for a row, and explaining one weight.
+ROW_COST, EXPLANATION_COST = 2000, 1000
 # Requests up to this size have an assistant to themselves.
 SMALL_BYTES = 128 * 1024
 # A larger body, or one of no declared length, goes by way of a file, which checks the limit.
@@ -50,19 +52,20 @@ async def answer_body(
     if int(request.headers.get("content-length", most + 1)) > most:
         return await answer_file(context, request, functools.partial(_parse_file, parse))
     body = await _read(request)
-    if len(body) > INLINE_BYTES:
-        return await _hand_over(context, len(body), _assist, parse, body)
-    reference, options, read, write = parse(body)
-    model = await context.models.get(reference)
-    try:
-        given = read(model)
-    except SlowInputError:
-        return await _hand_over(context, len(body), _assist, parse, body)
-    work = len(given.cells.numbers) * model.predictor.size
-    if work * (EXPLANATION_COST if options.explain else 1) <= INLINE_OPERATIONS:
-        return _response(write(_score(model, given, options, context.settings)))
-    options = Options(**options.model_dump(include=set(Options.model_fields)))
-    return await _hand_over(context, len(body), _finish, model.id, given, options, write)
+    if len(body) <= INLINE_BYTES:
+        reference, options, read, write = parse(body)
+        model = await context.models.get(reference)
+        try:
+            given = read(model)
+            cost = model.predictor.size * (EXPLANATION_COST if options.explain else 1)
+            work = len(given.cells.numbers) * (ROW_COST + cost)
+            if work <= INLINE_OPERATIONS:
+                return _response(write(_score(model, given, options, context.settings)))
+            options = Options(**options.model_dump(include=set(Options.model_fields)))
+            return await _hand_over(context, len(body), _finish, model.id, given, options, write)
+        except (SlowInputError, NotFoundError):  # the name may by now mean another version
+            pass
+    return await _hand_over(context, len(body), _assist, parse, body)
 
 
 async def answer_file(

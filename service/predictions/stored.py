@@ -16,7 +16,6 @@ from models.memory import rows_per_block, spans, stack_blocks
 from models.target import Labelled, as_labels
 from service.datasets.files import as_json_rows, open_table
 from service.datasets.operations import find_dataset
-from service.datasets.schemas import DatasetRead
 from service.errors import ConflictError
 from service.predictions.cache import ServedModel, own_models
 from service.predictions.json_input import Input, missing_features
@@ -40,13 +39,19 @@ class Batch(NamedTuple):
     """The blocks to score in each call to an assistant."""
 
 
+class _Stored(Column, frozen=True):
+    """The little of a column's profile that is needed here. All of it takes long to validate."""
+
+    whole: bool = False
+
+
 class _Source:
     def __init__(self, reference: str) -> None:
         _, database, storage = resources()
         with database.begin() as session:
-            row = find_dataset(session, reference)
-        self.dataset, self.table = DatasetRead.model_validate(row), open_table(storage, row)
-        self._stored = {column.name: column for column in self.dataset.columns}
+            self.dataset = find_dataset(session, reference)
+        self.table = open_table(storage, self.dataset)
+        self._stored = {c["name"]: _Stored.model_validate(c) for c in self.dataset.columns}
 
     def check(self, encoder: Encoder, extra: str | None) -> None:
         """The model's inputs are there, and so is the `extra` column if one is named."""

@@ -17,6 +17,10 @@ COPY service service
 RUN pip install --constraint constraints.txt '.[onnx,s3]'
 
 FROM ${BASE_IMAGE}
+# For labels in PNG plots: Noto has most scripts, and Micro Hei has Chinese, Japanese and Korean.
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends fonts-noto-core fonts-wqy-microhei \
+ && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 1000 --create-home gradfit && install -d -o gradfit -m 700 /data
 COPY --from=build /opt/gradfit /opt/gradfit
 ENV PATH=/opt/gradfit/bin:$PATH GRADFIT_DATA_DIR=/data GRADFIT_HOST=0.0.0.0

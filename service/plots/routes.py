@@ -1,60 +1,112 @@
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Query, Response
 
 from service.context import Context
 from service.http.routing import AppContext, feature_router
+from service.plots.schemas import (
+    DescentPlot,
+    Format,
+    ImportancePlot,
+    LandscapePlot,
+    Look,
+    LossPlot,
+    OverlayPlot,
+    RowsPlot,
+)
 from service.registry.routes import Reference
-from service.registry.schemas import LandscapeQuery
 
-Format = Literal["svg", "png"]
-Per = Literal["epoch", "step"]
 MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
-PICTURE: dict[str, Any] = {
-    "response_class": Response,
-    "responses": {200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
-}
+# An SVG that is opened by itself is a page of this site, so nothing in it may run.
+HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
+
+Route = TypeVar("Route", bound=Callable[..., Any])
+Rows = Annotated[RowsPlot, Query()]
 
 router = feature_router("", "plots")
 
 
-@router.get("/jobs/{job_id}/plots/loss.{format}", summary="Plot the loss history", **PICTURE)
+def _picture(path: str, summary: str) -> Callable[[Route], Route]:
+    content: dict[str, Any] = {media_type: {} for media_type in MEDIA_TYPES.values()}
+    return router.get(
+        path + ".{format}",
+        summary=summary,
+        response_class=Response,
+        responses={200: {"content": content}},
+    )
+
+
+@_picture("/jobs/{job_id}/plots/loss", "Plot the loss history")
 async def plot_loss(
-    context: AppContext, job_id: str, format: Format, per: Per = "epoch"
+    context: AppContext, job_id: str, format: Format, query: Annotated[LossPlot, Query()]
 ) -> Response:
-    return await _plot(context, "loss", format, job_id, per)
+    return await _plot(context, "loss", format, query, job_id)
 
 
-@router.get(
-    "/jobs/{job_id}/plots/descent.{format}",
-    summary="Plot two weights' path over the loss contours",
-    **PICTURE,
-)
+@_picture("/plots/loss", "Plot several jobs' losses together")
+async def plot_losses(
+    context: AppContext, format: Format, query: Annotated[OverlayPlot, Query()]
+) -> Response:
+    return await _plot(context, "overlay", format, query)
+
+
+@_picture("/jobs/{job_id}/plots/descent", "Plot two weights' path over the loss contours")
 async def plot_descent(
-    context: AppContext,
-    job_id: str,
-    format: Format,
-    x: str | None = None,
-    y: str | None = None,
-    per: Per = "epoch",
+    context: AppContext, job_id: str, format: Format, query: Annotated[DescentPlot, Query()]
 ) -> Response:
-    """`x` and `y` name features or `(intercept)`. The weights are those of the scaled features."""
-    return await _plot(context, "descent", format, job_id, per, x, y)
+    """The weights are those of the scaled features."""
+    return await _plot(context, "descent", format, query, job_id)
 
 
-@router.get(
-    "/models/{ref}/plots/loss-landscape.{format}",
-    summary="Plot the loss over one weight",
-    **PICTURE,
-)
+@_picture("/models/{ref}/plots/loss-landscape", "Plot the loss over one weight")
 async def plot_landscape(
-    context: AppContext, ref: Reference, format: Format, query: Annotated[LandscapeQuery, Query()]
+    context: AppContext, ref: Reference, format: Format, query: Annotated[LandscapePlot, Query()]
 ) -> Response:
-    return await _plot(context, "landscape", format, ref, query)
+    return await _plot(context, "landscape", format, query, ref)
 
 
-async def _plot(context: Context, name: str, file_format: Format, *arguments: object) -> Response:
+@_picture("/models/{ref}/plots/predicted-actual", "Plot predicted against actual values")
+async def plot_predicted(
+    context: AppContext, ref: Reference, format: Format, query: Rows
+) -> Response:
+    """Of a sample of the rows. The plot says whether the model trained on them."""
+    return await _plot(context, "predicted_against_actual", format, query, ref)
+
+
+@_picture("/models/{ref}/plots/residuals", "Plot a regression's residuals")
+async def plot_residuals(
+    context: AppContext, ref: Reference, format: Format, query: Rows
+) -> Response:
+    """Of a sample of the rows. The plot says whether the model trained on them."""
+    return await _plot(context, "residuals", format, query, ref)
+
+
+@_picture("/models/{ref}/plots/confusion-matrix", "Plot a classifier's confusion matrix")
+async def plot_confusion(
+    context: AppContext, ref: Reference, format: Format, query: Rows
+) -> Response:
+    """That of the model's metrics, or of a sample of the dataset that is named."""
+    return await _plot(context, "confusion", format, query, ref)
+
+
+@_picture("/models/{ref}/plots/roc", "Plot a classifier's ROC curves")
+async def plot_roc(context: AppContext, ref: Reference, format: Format, query: Rows) -> Response:
+    """Of a sample of the rows. The plot says whether the model trained on them."""
+    return await _plot(context, "roc", format, query, ref)
+
+
+@_picture("/models/{ref}/plots/importance", "Plot the columns that matter most")
+async def plot_importance(
+    context: AppContext, ref: Reference, format: Format, query: Annotated[ImportancePlot, Query()]
+) -> Response:
+    return await _plot(context, "importance", format, query, ref)
+
+
+async def _plot(
+    context: Context, name: str, file_format: Format, query: Look, *subject: str
+) -> Response:
     # By name, so that only an assistant imports matplotlib.
     draw, assistants = f"service.plots.pictures:{name}", context.assistants
-    picture: bytes = await assistants.run(assistants.chores, draw, file_format, *arguments)
-    return Response(picture, media_type=MEDIA_TYPES[file_format])
+    picture: bytes = await assistants.run(assistants.chores, draw, file_format, query, *subject)
+    return Response(picture, headers=HEADERS, media_type=MEDIA_TYPES[file_format])

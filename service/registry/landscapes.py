@@ -25,12 +25,17 @@ class Descent(NamedTuple):
     losses: list[list[float]]
 
 
+def dataset_gone(remedy: str = "") -> ConflictError:
+    detail = "This needs the model's dataset, which is gone."
+    return ConflictError("dataset_deleted", detail + remedy)
+
+
 def _open(reference: str) -> tuple[ModelRead, Landscape]:
     with resources().database.begin() as session:
         model = read_model(session, reference)
         dataset = session.get(Dataset, model.dataset_id) if model.dataset_id else None
     if dataset is None:
-        raise ConflictError("dataset_deleted", "This needs the model's dataset, which is gone.")
+        raise dataset_gone()
     predictor = own_models().load(model.id).predictor
     return model, Landscape(predictor, open_table(resources().storage, dataset))
 

@@ -1,0 +1,131 @@
+"""The rows that a plot of predictions shows, and the words that say which they are."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from models.cells import Floats
+from models.errors import InvalidInputError
+from models.metrics import ClassificationScores
+from models.predictor import Manifest
+from models.splits import Indexes
+from models.target import Label, split_table
+from service.errors import NotFoundError
+from service.predictions.cache import own_models
+from service.predictions.schemas import Options
+from service.predictions.stored import _Source, _truth
+from service.registry.landscapes import dataset_gone
+from service.registry.schemas import ModelRead
+
+MOST_POINTS = 2_000
+MOST_CLASSIFIED = 10_000
+
+
+class Sample(NamedTuple):
+    target: str
+    classes: list[Label]
+    truth: Floats
+    responses: Floats
+    dataset: str
+    caption: str
+    """With `{dataset}` where the dataset's name belongs."""
+
+
+class Confusion(NamedTuple):
+    classes: list[Label]
+    counts: Floats
+    dataset: str
+    caption: str
+
+
+def draw_sample(model: ModelRead, dataset: str | None) -> Sample:
+    served, source = own_models().load(model.id), _open(model, dataset)
+    manifest = served.predictor.manifest
+    encoder, target = manifest.encoder, manifest.target.column.name
+    source.check(encoder, target)
+    if source.dataset.id == model.lineage.dataset.id:
+        rows, standing = _own_rows(source.table, manifest)
+    else:
+        rows = np.flatnonzero(source.table[target].is_valid().to_numpy())
+        standing = "The model was trained on another dataset."
+    total, most = len(rows), MOST_CLASSIFIED if model.classes else MOST_POINTS
+    if total > most:
+        rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    source.table = _take(source.table.select([target, *(c.name for c in encoder.inputs)]), rows)
+    try:
+        truth = _truth(served, source, slice(0, len(rows)))
+        if not (known := ~np.isnan(truth)).any():
+            detail = f"No row has a value of {target!r} that the model knows."
+            raise InvalidInputError("invalid_target", detail)
+        responses = source.score(served, slice(0, len(rows)), Options()).responses
+    except InvalidInputError as error:
+        raise _renumbered(error, rows) from None
+
+    count = f"A random {most:,} of {total:,}" if total > most else f"{total:,}"
+    caption = f"{count} rows of {{dataset}}. {standing}"
+    if not known.all():
+        caption += f" {(~known).sum():,} are left out, having no target that the model knows."
+    if manifest.spec.sample_weight:
+        caption += " The rows are not weighted."
+    classes, name = model.classes or [], source.dataset.name
+    return Sample(target, classes, truth[known], responses[known], name, caption)
+
+
+def confusion(model: ModelRead, dataset: str | None) -> Confusion:
+    """From the stored metrics where they have it: they cover every row, and need no dataset."""
+    scores = model.metrics.validation or model.metrics.train
+    if dataset is None and isinstance(scores, ClassificationScores) and scores.confusion_matrix:
+        counts = np.array(scores.confusion_matrix)
+        rows = "Weighted rows" if model.config.sample_weight else f"{counts.sum():,.0f} rows"
+        caption = f"{rows} of {{dataset}}, predicted by weights that "
+        caption += "had not trained on them." if model.metrics.validation else "trained on them."
+        return Confusion(model.classes or [], counts, model.lineage.dataset.name, caption)
+    sample = draw_sample(model, dataset)
+    counts = np.zeros((len(sample.classes),) * 2)
+    np.add.at(counts, (sample.truth.astype(np.int64), sample.responses.argmax(axis=1)), 1)
+    return Confusion(sample.classes, counts, sample.dataset, sample.caption)
+
+
+def _open(model: ModelRead, dataset: str | None) -> _Source:
+    if dataset is not None:
+        return _Source(dataset)
+    try:
+        return _Source(model.lineage.dataset.id)
+    except NotFoundError:
+        raise dataset_gone(" Name another with ?dataset_id=.") from None
+
+
+def _own_rows(table: pa.Table, manifest: Manifest) -> tuple[Indexes, str]:
+    """The rows that the served weights never saw, if there are any."""
+    spec = manifest.spec
+    if spec.refits:
+        spec = spec.model_copy(update={"validation": None})
+    split = split_table(table, manifest.target.column, spec)
+    if split.validation:
+        return split.validation.rows, "They were held out: the model did not train on them."
+    return split.everything.rows, "The model trained on them, so new rows may fare worse."
+
+
+def _take(table: pa.Table, rows: Indexes) -> pa.Table:
+    """Batch by batch, since `Table.take` first copies each whole column."""
+    taken, start = [], 0
+    for batch in table.to_batches():
+        first, last = rows.searchsorted([start, start + len(batch)])
+        if last > first:
+            taken.append(batch.take(rows[first:last] - start))
+        start += len(batch)
+    return pa.Table.from_batches(taken, table.schema).combine_chunks()
+
+
+def _renumbered(error: InvalidInputError, rows: Indexes) -> InvalidInputError:
+    """With the dataset's row numbers in place of the sample's."""
+    detail, faults = error.detail, []
+    for fault in error.errors:
+        if fault.row is not None:
+            row = int(rows[fault.row])
+            message = fault.message.replace(f"Row {fault.row} ", f"Row {row} ", 1)
+            detail = detail.replace(fault.message, message)
+            fault = fault.model_copy(update={"row": row, "message": message})
+        faults.append(fault)
+    return InvalidInputError(error.code, detail, faults)

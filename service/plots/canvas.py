@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 from rich.cells import cell_len, set_cell_size
 
@@ -93,7 +94,7 @@ class Canvas:
 
     def save(self) -> bytes:
         if self._notes:
-            lines = textwrap.fill(" ".join(self._notes), int((self.width - 24) / (0.9 * LETTER)))
+            lines = textwrap.fill(" ".join(self._notes), int((self.width - 24) / (0.87 * LETTER)))
             self.figure.supxlabel(
                 lines, x=12 / self.width, ha="left", size=SMALL_SIZE, color=self.palette.muted
             )
@@ -128,7 +129,7 @@ def _style(look: Look) -> Any:
         "axes.facecolor": paper,
         "axes.edgecolor": rule,
         "axes.labelcolor": muted,
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=series),
+        "axes.prop_cycle": cycler(color=series),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.grid": True,

@@ -26,13 +26,13 @@ from service.resources import resources
 
 
 def loss(file_format: Format, query: LossPlot, job_id: str) -> bytes:
-    job, items = _history(job_id, query.per)
+    job, items = _history(job_id, query.per, query.until)
     run = training.Run(job.name, items, _measure(job))
     return render(query, file_format, training.losses, run, query)
 
 
 def overlay(file_format: Format, query: OverlayPlot) -> bytes:
-    found = [_history(job_id, query.per) for job_id in query.job_id]
+    found = [_history(job_id, query.per, query.until) for job_id in query.job_id]
     labels = contrasts.labels([job.name for job, _ in found], [job.config for job, _ in found])
     runs = [
         training.Run(label, items, _measure(job))
@@ -82,14 +82,16 @@ def importance(file_format: Format, query: ImportancePlot, reference: str) -> by
     return render(query, file_format, quality.importance, _model(reference).importance, query.top)
 
 
-def _history(job_id: str, per: str) -> tuple[Job, list[dict[str, Any]]]:
+def _history(job_id: str, per: str, until: int | None = None) -> tuple[Job, list[dict[str, Any]]]:
     with resources().database.begin() as session:
         job = find_job(session, job_id)
-        return job, history.read_overview(session, job, per)
+        items = history.read_overview(session, job, per)
+    return job, [item for item in items if until is None or item["epoch"] <= until]
 
 
 def _measure(job: Job) -> str:
-    return f"{job.config['model']['loss']} loss of {job.config['target']}"
+    usual = "log" if job.config["task"] == "classification" else "squared"
+    return f"{job.config['model']['loss'] or usual} loss of {job.config['target']}"
 
 
 def _model(reference: str, task: Task | None = None) -> ModelRead:

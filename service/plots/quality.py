@@ -83,7 +83,7 @@ def roc(canvas: Canvas, sample: Sample) -> None:
 def _corners(x: Floats, y: Floats) -> Floats:
     """Without the points that lie within a level stretch, which are nearly all."""
     level = np.concatenate([[False], y[2:] == y[:-2], [False]])
-    return np.column_stack([x, y])[~level]
+    return np.column_stack([x[~level], y[~level]])
 
 
 def confusion(canvas: Canvas, table: Confusion) -> None:
@@ -93,7 +93,7 @@ def confusion(canvas: Canvas, table: Confusion) -> None:
     counts, classes = _fold_rare_classes(table.counts, table.classes)
     if len(classes) < len(table.classes):
         canvas.note(f"The rarest of the {len(table.classes):,} classes are shown as one.")
-    canvas.note("The shade is the share of the actual class.")
+    canvas.note("Shaded by row.")
     size, names = len(classes), [canvas.label(label, 0.22) for label in classes]
     longest = LETTER * max(map(len, names))
     cell = (canvas.width - 70 - longest) / size
@@ -105,7 +105,7 @@ def confusion(canvas: Canvas, table: Confusion) -> None:
     shades = LinearSegmentedColormap.from_list("shares", [paper, series[0]])
     # The root keeps rare mistakes in sight.
     axes.pcolormesh(shares, cmap=shades, norm=PowerNorm(0.5, 0, 1))
-    cells = {(i, j): _count(counts[i, j]) for i, j in np.ndindex(size, size)}
+    cells = {place: _count(float(count)) for place, count in np.ndenumerate(counts)}
     font = min(11, 1.1 * cell / max(map(len, cells.values())))
     for (row, column), text in cells.items():
         if font >= 6 and (counts[row, column] or size <= NAMED_CURVES):

@@ -8,9 +8,10 @@ import pyarrow as pa
 from models.cells import Floats
 from models.errors import InvalidInputError
 from models.metrics import ClassificationScores
+from models.partition import partition_table
 from models.predictor import Manifest
-from models.splits import Indexes
-from models.target import Label, split_table
+from models.splits import Indexes, Mask
+from models.target import Label
 from service.errors import NotFoundError
 from service.predictions.cache import own_models
 from service.predictions.schemas import Options
@@ -47,8 +48,10 @@ def draw_sample(model: ModelRead, dataset: str | None) -> Sample:
     if source.dataset.id == model.lineage.dataset.id:
         rows, standing = _own_rows(source.table, manifest)
     else:
-        rows = np.flatnonzero(source.table[target].is_valid().to_numpy())
+        rows = np.flatnonzero(_has_target(source.table, manifest))
         standing = "The model was trained on another dataset."
+    if not len(rows):
+        raise _no_target(target)
     total, most = len(rows), MOST_CLASSIFIED if model.classes else MOST_POINTS
     if total > most:
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
@@ -56,8 +59,7 @@ def draw_sample(model: ModelRead, dataset: str | None) -> Sample:
     try:
         truth = _truth(served, source, slice(0, len(rows)))
         if not (known := ~np.isnan(truth)).any():
-            detail = f"No row has a value of {target!r} that the model knows."
-            raise InvalidInputError("invalid_target", detail)
+            raise _no_target(target)
         responses = source.score(served, slice(0, len(rows)), Options()).responses
     except InvalidInputError as error:
         raise _renumbered(error, rows) from None
@@ -78,13 +80,21 @@ def confusion(model: ModelRead, dataset: str | None) -> Confusion:
     if dataset is None and isinstance(scores, ClassificationScores) and scores.confusion_matrix:
         counts = np.array(scores.confusion_matrix)
         rows = "Weighted rows" if model.config.sample_weight else f"{counts.sum():,.0f} rows"
-        caption = f"{rows} of {{dataset}}, predicted by weights that "
+        source = "the validation dataset" if model.config.validation.dataset_id else "{dataset}"
+        caption = f"{rows} of {source}, predicted by weights that "
         caption += "had not trained on them." if model.metrics.validation else "trained on them."
+        if model.config.warm_start:
+            caption += " An earlier model may have seen them."
         return Confusion(model.classes or [], counts, model.lineage.dataset.name, caption)
     sample = draw_sample(model, dataset)
     counts = np.zeros((len(sample.classes),) * 2)
     np.add.at(counts, (sample.truth.astype(np.int64), sample.responses.argmax(axis=1)), 1)
     return Confusion(sample.classes, counts, sample.dataset, sample.caption)
+
+
+def _no_target(target: str) -> InvalidInputError:
+    detail = f"No row has a value of {target!r} that the model knows."
+    return InvalidInputError("invalid_target", detail)
 
 
 def _open(model: ModelRead, dataset: str | None) -> _Source:
@@ -98,13 +108,25 @@ def _open(model: ModelRead, dataset: str | None) -> _Source:
 
 def _own_rows(table: pa.Table, manifest: Manifest) -> tuple[Indexes, str]:
     """The rows that the served weights never saw, if there are any."""
-    spec = manifest.spec
-    if spec.refits:
-        spec = spec.model_copy(update={"validation": None})
-    split = split_table(table, manifest.target.column, spec)
-    if split.validation:
-        return split.validation.rows, "They were held out: the model did not train on them."
-    return split.everything.rows, "The model trained on them, so new rows may fare worse."
+    spec, unseen = manifest.spec, _has_target(table, manifest)
+    seen = unseen.copy()
+    # Dividing a long table takes seconds, so it is done only if it can leave rows out.
+    if not spec.refits or spec.validation.reserve or spec.sample_weight:
+        seen[:] = False
+        seen[partition_table(table, manifest.target.column, spec).served(spec).rows] = True
+    if spec.sample_weight:
+        unseen &= table[spec.sample_weight].to_numpy() > 0
+    if not (unseen := unseen & ~seen).any():
+        return np.flatnonzero(seen), "The model trained on them, so new rows may fare worse."
+    if spec.warm_start:
+        return np.flatnonzero(
+            unseen
+        ), "They were held out, but an earlier model may have seen them."
+    return np.flatnonzero(unseen), "They were held out: the model did not train on them."
+
+
+def _has_target(table: pa.Table, manifest: Manifest) -> Mask:
+    return np.array(table[manifest.target.column.name].is_valid().to_numpy())
 
 
 def _take(table: pa.Table, rows: Indexes) -> pa.Table:

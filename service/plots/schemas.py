@@ -24,6 +24,7 @@ class LossPlot(HistoryPlot):
     scale: Literal["auto", "linear", "log"] = Field(
         default="auto", description="`auto` is logarithmic where the loss changes a hundredfold"
     )
+    until: int | None = Field(default=None, ge=0, description="The last epoch to draw")
 
 
 class OverlayPlot(LossPlot):

@@ -32,19 +32,15 @@ class Gateway:
         app: ASGIApp,
         access: Access,
         registry: CollectorRegistry,
-        hottest: APIRoute | Iterable[APIRouter],
+        hottest: Iterable[APIRouter],
     ) -> None:
         """Routing and dependency injection cost more than a one-row prediction. So the quiet POST
         routes of `hottest`, which take only the request and text from its path, are called here."""
         self._app, self._access = app, access
-        routes = (
-            [hottest]
-            if isinstance(hottest, APIRoute)
-            else [route for router in hottest for route in router.routes]
-        )
         self._direct = [
             route
-            for route in routes
+            for router in hottest
+            for route in router.routes
             if isinstance(route, APIRoute)
             and route.methods == {"POST"}
             and QUIET.fullmatch(route.path)

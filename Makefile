@@ -9,7 +9,7 @@ serve: $(VENV)/.service
 	exec $(BIN)/gradfit serve $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -99,7 +99,7 @@ class Fitter:
 
     def fit(self) -> Fit:
         network, encoder = self.network, self.manifest.encoder
-        if isinstance(network, Linear) and self.spec.training.optimizer == "auto":
+        if isinstance(network, Linear) and self.spec.is_solved:
             equations, warnings = self._solve(network)
         else:
             warnings = self._descend()
@@ -116,15 +116,11 @@ class Fitter:
         return Fit(predictor, equations, warnings, best_epoch, fold_outputs)
 
     def _problem(self) -> LinearProblem:
-        problem, is_solved = (
-            _linear_problem(self.manifest, self.rows),
-            self.spec.training.optimizer == "auto",
-        )
-        if self.spec.model.type != "linear" or (
-            is_solved and len(self.rows) < FEWEST_ROWS_TO_EXPAND
-        ):
+        problem, spec = _linear_problem(self.manifest, self.rows), self.spec
+        is_short = spec.is_solved and len(self.rows) < FEWEST_ROWS_TO_EXPAND
+        if spec.model.type != "linear" or is_short:
             return problem
-        return expand(problem, to_the_last_digit=is_solved)
+        return expand(problem, to_the_last_digit=spec.is_solved)
 
     def _fold_outputs(self, folds: Folds) -> Tensor:
         if self.best is None:

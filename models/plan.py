@@ -134,7 +134,7 @@ class _Planner:
             self.columns,
             self.rows,
             members=self.members,
-            refits_cheaply=self.linear and self.automatic,
+            refits_cheaply=self.spec.is_solved,
         )
         fewest_rows = training_rows(validation, self.rows)
         served_rows = self.rows if validation.refit else fewest_rows
@@ -202,7 +202,7 @@ class _Planner:
         training, validates = self.spec.training, holds_out or self.members > 1
         if training.optimizer != "sgd":
             training = self._drop(training, ["momentum"], 'it is for optimizer "sgd"')
-        if training.optimizer == "lbfgs" or (self.linear and self.automatic):
+        if training.optimizer == "lbfgs" or self.spec.is_solved:
             return self._stopping(self._without_rate(training), validates, wanted=not self.linear)
         if self.automatic:
             training = self._stopping(

@@ -191,6 +191,11 @@ class JobSpec(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     @property
+    def is_solved(self) -> bool:
+        """It runs to its optimum, which is the same from any start."""
+        return self.model.type == "linear" and self.training.optimizer == "auto"
+
+    @property
     def refits(self) -> bool:
         return bool(self.validation.refit)
 

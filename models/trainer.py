@@ -97,15 +97,22 @@ class Trainer:
             # No rows are left to stop by, so it runs as long as was best for the others.
             epochs = round(sum(validated.best_epochs) / len(validated.best_epochs))
             spec = spec.with_training(epochs=epochs, early_stopping=False)
-        return self._fit(spec, self.partition.everything, None, Monitor())
+        return self._fit(spec, self.partition.everything, None, Monitor(), first.fit.predictor)
 
     def _fit(
-        self, spec: JobSpec, training: Labelled, validation: Labelled | None, recorder: Monitor
+        self,
+        spec: JobSpec,
+        training: Labelled,
+        validation: Labelled | None,
+        recorder: Monitor,
+        near: Predictor | None = None,
     ) -> Run:
+        """`near` is a fit to most of the same rows."""
         manifest = self._manifest(self._begin(spec), training)
         rows, held, kept = self._encode(manifest, training, validation)
-        start = self.start.network if self.start else None
-        fit = Fitter(settle(manifest, rows), rows, held, recorder, start).fit()
+        start = near if near and _saves_steps(near.manifest, manifest) else self.start
+        network = start.network if start else None
+        fit = Fitter(settle(manifest, rows), rows, held, recorder, network).fit()
         answered = None
         if validation and held:
             answered = Answered(validation, fit.predictor.predict_rows(held))
@@ -161,9 +168,14 @@ class Trainer:
 
 def _may_encode_once(spec: JobSpec, rows: int) -> bool:
     """Whether the refit can go on from the first fit, with its preprocessing."""
-    is_solved = spec.model.type == "linear" and spec.training.optimizer == "auto"
     once = spec.refits and not spec.validation.folds
-    return is_solved and once and rows >= FEWEST_ROWS_TO_ENCODE_ONCE
+    return spec.is_solved and once and rows >= FEWEST_ROWS_TO_ENCODE_ONCE
+
+
+def _saves_steps(near: Manifest, manifest: Manifest) -> bool:
+    """Whether starting from the other's weights leads to the same optimum sooner."""
+    spec, same_weights = manifest.spec, near.encoder.categories == manifest.encoder.categories
+    return spec.is_solved and spec.model.loss == "log" and spec.model.ridge > 0 and same_weights
 
 
 def _scaled(target: Target, spec: JobSpec, training: Labelled) -> Target:

@@ -37,8 +37,7 @@ def continue_from(
     if changed := changed + ["exclude"] * bool(set(spec.exclude) & set(spec.features or ())):
         raise conflict(f"A warm start keeps its model's {', '.join(changed)}. Leave that out.")
 
-    forgets_start = spec.model.type == "linear" and spec.training.optimizer == "auto"
-    if forgets_start or spec.validation.fraction == 0 or spec.validation.dataset_id:
+    if spec.is_solved or spec.validation.fraction == 0 or spec.validation.dataset_id:
         return spec, []
     if not same_dataset:
         return spec, [UNKNOWN_OVERLAP]

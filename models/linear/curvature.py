@@ -17,6 +17,8 @@ from models.rows import Rows
 MAX_MATRIX_CELLS = 2560**2
 MAX_QR_WORK = 2e10
 CAREFUL_CONDITION = 1e5
+# With few features and many classes, one product of all pairs of features serves every class.
+MOST_FEATURES_TO_PAIR, FEWEST_OUTPUTS_TO_PAIR = 64, 8
 CG_STEPS = 500
 CG_TOLERANCE = 1e-3
 
@@ -60,6 +62,10 @@ def loss_hessians(problem: LinearProblem, theta: Tensor) -> Tensor:
         for block in rows.blocks():
             design.add_gram(totals[0], block, block.weight)
         totals *= 2 / len(rows)
+    elif size <= MOST_FEATURES_TO_PAIR and outputs >= FEWEST_OUTPUTS_TO_PAIR:
+        for block, curvature in _row_curvatures(problem, theta, rows_per_block(size**2)):
+            x = design.dense(block).contiguous()
+            totals.view(outputs, -1).addmm_(curvature.T, (x[:, :, None] * x[:, None]).flatten(1))
     else:
         for block, curvature in _row_curvatures(problem, theta):
             for total, column in zip(totals, curvature.T[..., None], strict=True):

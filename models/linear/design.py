@@ -14,12 +14,14 @@ def affine(numbers: Tensor, codes: Tensor, weight: Tensor, intercept: Tensor) ->
     if not codes.shape[1]:
         return torch.addmm(intercept, numbers, weight)
     width = numbers.shape[1]
-    outputs, by_level = (
-        torch.addmm(intercept, numbers, weight[:width]),
-        level_weights(weight, width),
-    )
+    outputs = torch.addmm(intercept, numbers, weight[:width])
+    by_level = level_weights(weight, width)
     if torch.compiler.is_exporting():
         return outputs + by_level[codes].sum(1)  # ONNX would run a bag as a loop over the rows
+    if weight.shape[1] == 1:  # a bag of single numbers is several times slower
+        return outputs + by_level.view(-1).index_select(0, codes.reshape(-1)).view(codes.shape).sum(
+            1, True
+        )
     return outputs + functional.embedding_bag(codes, by_level, mode="sum")
 
 

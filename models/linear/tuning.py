@@ -8,6 +8,7 @@ from torch import Tensor
 
 from models.linear import design, newton
 from models.linear.curvature import fits_in_matrix, measure_curvature
+from models.linear.expansion import expand
 from models.linear.problem import LinearProblem, to_device, to_host
 from models.losses import Huber, Squared
 from models.rows import Rows
@@ -71,10 +72,11 @@ def _by_folds(problem: LinearProblem, seed: int) -> float:
     smooth = replace(problem, loss=problem.loss.smoothed(problem.evaluate(start).loss / 20 or 1.0))
     fold = torch.from_numpy(assign_folds(len(rows), FOLDS, seed, None))
     held = [(fold == index) for index in range(min(FOLDS, len(rows)))]
-    fits = [replace(smooth, rows=rows.take((~mask).nonzero()[:, 0])) for mask in held]
+    strongest = 10 * float(measure_curvature(smooth, start).diagonal[:-1].max()) or 1.0
+    fits = [replace(smooth, rows=rows.take((~mask).nonzero()[:, 0]), l2=strongest) for mask in held]
+    fits = [expand(fit, to_the_last_digit=False) for fit in fits]
     checks = [replace(problem, rows=rows.take(mask.nonzero()[:, 0])) for mask in held]
 
-    strongest = 10 * float(measure_curvature(smooth, start).diagonal[:-1].max()) or 1.0
     thetas = [start] * len(fits)
     scores: dict[float, float] = {}
     for step in range(PATH_LENGTH):

@@ -68,7 +68,7 @@ def build_validation(
     if rows:
         problem = LinearProblem(rows, learner.loss)
         # The automatic optimizer takes too few steps to repay a Gram matrix.
-        if spec.model.type == "linear" and spec.training.optimizer != "auto":
+        if spec.model.type == "linear" and not spec.is_solved:
             problem = expand(problem, to_the_last_digit=False)
         set_aside = whole_objective(learner, problem)
 

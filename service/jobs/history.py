@@ -1,33 +1,40 @@
 """A job's losses and metrics, as rows."""
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
+import orjson
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from models.errors import InvalidInputError
 from models.history import MAX_RECORDED_STEPS, Record
 from models.metrics import Metrics
-from service.database import upsert
+from service.database import is_sqlite
 from service.jobs.schemas import HistoryQuery
 from service.jobs.tables import HistoryEntry, Job, Metric
 
 _ALWAYS = ("epoch", "train_loss", "validation_loss", "gradient_norm", "learning_rate")
 _FOLD = "fold-"
 _FOR_SMALL_MODELS = ("weights", "gradient")
+_STORED = ("job_id", "per", "number", *_ALWAYS, *_FOR_SMALL_MODELS)
 
 
 def add_records(session: Session, job_id: str, records: Sequence[Record]) -> None:
-    rows = []
-    for record in records:
-        row = record._asdict()
-        step = row.pop("step")
-        row.update(job_id=job_id, per="step" if step else "epoch", number=step or record.epoch)
-        rows.append(row)
+    """Straight to the driver: binding parameters by name would take twice as long as storing."""
+    rows = [
+        (
+            job_id, "step" if step else "epoch", step or epoch, epoch, loss, validation, norm, rate,
+            weights and orjson.dumps(weights).decode(), slope and orjson.dumps(slope).decode(),
+        )
+        for loss, norm, slope, weights, rate, validation, epoch, step in records
+    ]  # fmt: skip
+    marks = ", ".join(["?" if is_sqlite(session) else "%s"] * len(_STORED))
+    # A commit whose answer was lost is sent again.
+    insert = f"INSERT INTO history ({', '.join(_STORED)}) VALUES ({marks}) ON CONFLICT DO NOTHING"
     if rows:
-        # A commit whose answer was lost is sent again.
-        session.connection().execute(upsert(session, HistoryEntry).on_conflict_do_nothing(), rows)
+        session.connection().exec_driver_sql(insert, rows)
 
 
 def drop_records_after(session: Session, job_id: str, epoch: int) -> None:
@@ -58,17 +65,16 @@ def _read(
     session: Session, job: Job, per: str, wanted: sa.ColumnElement[bool], limit: int | None
 ) -> list[dict[str, Any]]:
     stored_as = _stored_as(session, job) if per == "step" else "epoch"
-    columns = [getattr(HistoryEntry, name) for name in (*_ALWAYS, *_FOR_SMALL_MODELS)]
+    own = (HistoryEntry.job_id == job.id) & (HistoryEntry.per == stored_as)
+    columns = [getattr(HistoryEntry, name) for name in _ALWAYS]
     if per == "step":
         columns.insert(0, HistoryEntry.number.label("step"))
-    select = sa.select(*columns).where(
-        wanted, HistoryEntry.job_id == job.id, HistoryEntry.per == stored_as
-    )
-    rows = session.connection().execute(select.order_by(HistoryEntry.number).limit(limit)).all()
+    if session.scalar(sa.select(HistoryEntry.weights).where(own).limit(1)):
+        columns += [getattr(HistoryEntry, name) for name in _FOR_SMALL_MODELS]
+    select = sa.select(*columns).where(own, wanted).order_by(HistoryEntry.number).limit(limit)
+    rows = session.connection().execute(select)
     names = [column.key for column in columns]
-    if rows and rows[0].weights is None:
-        names = names[: -len(_FOR_SMALL_MODELS)]
-    return [dict(zip(names, row, strict=False)) for row in rows]
+    return list(map(dict, map(zip, repeat(names), rows.all())))
 
 
 def _stored_as(session: Session, job: Job) -> str:

@@ -47,8 +47,8 @@ def test_the_refit_learns_a_level_that_only_held_out_rows_have():
 @pytest.mark.parametrize("scaling", ["standard", "minmax", "robust"])
 def test_statistics_taken_in_runs_are_those_of_the_whole_column(scaling):
     x, signal, random = correlated(ROWS, 1)
-    column = (x.x0 + np.linspace(0, 1e3, ROWS)).mask(random.random(ROWS) < 0.1)
-    column[:70_000] = np.nan
+    column = (x.x0 + np.linspace(0, 1e3, ROWS)).mask(random.random(ROWS) < 0.01)
+    column[:66_000] = np.nan
     job = {"preprocessing": {"scaling": scaling}, "validation": ALL_ROWS}
     (feature,) = Fitted({"x": column, "y": signal}, **job).predictor.manifest.encoder.numbers
     full = column.fillna(column.mean())

@@ -111,7 +111,7 @@ def test_absent_features_are_named(upload):
     assert caught.value.code == "missing_features"
 
 
-@pytest.mark.parametrize("text", ["a,b,c\n1,2,x\n2,y\n", "a;b;c\n\n1;2;3;x\n"])
+@pytest.mark.parametrize("text", ["a,b,c\n1,2,x\n2,y\n", "a\tb\tc\n\n1\t2\t3\tx\n"])
 def test_a_row_too_short_or_too_long_is_refused(upload, text):
     with pytest.raises(InvalidInputError, match=r"[Ll]ine 3"):
         upload(PLAIN).predict(text)

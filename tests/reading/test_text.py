@@ -182,7 +182,7 @@ def test_a_row_named_total_stays_unless_it_is_one(upload):
     [
         ("a,b\n1,2\n3,4,5\n6,7\n", "ragged_rows", 3),
         ("a,b\n1,2,3\n4,5,6\n", "ragged_rows", 2),
-        ("a;b\n1;2;3\n1;5;6\n", "ragged_rows", 2),
+        ("a\tb\n1\t2\t3\n1\t5\t6\n", "ragged_rows", 2),
         ('a,b\n"x\ny",2\n' + "1,2\n" * 100 + "3,4,5,6\n", "ragged_rows", 104),
         ('a,b\n1,"open\n2,x\n', "unclosed_quote", 2),
         ('a,b\n1,"open\n2,x\n3,"y"\n4,z\n', "unclosed_quote", 2),

@@ -95,9 +95,9 @@ def read_rows(
 
 
 def _may_name_rows(lines: list[str], dialect: Dialect, trained: Parsing | None) -> bool:
-    """Between commas, a cell too many is as likely a decimal comma, unless R's quotes are there."""
+    """A cell too many is more likely a slip, unless the file is in a dialect of R's."""
     is_quoted = len(lines) > 2 and all(line.startswith('"') for line in lines[:3])
-    return is_quoted or (trained.row_names if trained else dialect.delimiter != ",")
+    return is_quoted or (trained.row_names if trained else dialect.delimiter in ("\t", " "))
 
 
 def _lacks_first_name(records: list[Record]) -> bool:

@@ -56,7 +56,7 @@ class Values:
         items = self._buffer[self._at : stop].encode()
         if b"0" * 19 not in items.translate(_DIGITS):  # orjson would round so long a number.
             with suppress(orjson.JSONDecodeError):
-                items = items if self.in_array else items.replace(b"\n", b"\n,")
+                items = items if self.in_array else items.replace(b"}\n", b"}\n,")
                 block: list[Any] = orjson.loads(b"[%b]" % items)
                 self._at = stop
                 return block

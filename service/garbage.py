@@ -30,6 +30,10 @@ class Garbage(Base):
     """The process that is writing the files, whose death makes them due at once."""
 
 
+# Built once and run past the ORM, since every upload and every job waits for it.
+_UNLIST = sa.delete(Garbage).where(Garbage.key == sa.bindparam("kept"), Garbage.writer.is_not(None))
+
+
 def discard(session: Session, key: str, *, after: float = 0, writer: str | None = None) -> None:
     fields = {"due": database_clock(session) + after, "writer": writer}
     insert = upsert(session, Garbage).values(key=key, **fields)
@@ -51,8 +55,7 @@ def provisional(database: Database, storage: Storage, key: str, writer: str) -> 
 
 
 def keep(session: Session, key: str) -> None:
-    unlist = sa.delete(Garbage).where(Garbage.key == key, Garbage.writer.is_not(None))
-    if not session.scalar(unlist.returning(Garbage.key)):
+    if not session.connection().execute(_UNLIST, {"kept": key}).rowcount:
         raise UnavailableError("storage_too_slow", "Storing the files took too long. Try again.")
 
 

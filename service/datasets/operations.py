@@ -56,7 +56,7 @@ def create_dataset(context: Context, upload: Path, name: str, options: ReadOptio
             with database.begin() as session:
                 garbage.keep(session, folder)
                 session.add(dataset)
-    return DatasetRead.model_validate(dataset)
+    return DatasetRead(**dict(DatasetSummary.model_validate(dataset)) | dict(summary))
 
 
 def find_dataset(session: Session, reference: str) -> Dataset:

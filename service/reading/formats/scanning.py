@@ -39,26 +39,18 @@ def scan(body: Body, limits: Limits, numbers: PlainNumbers) -> Iterator[Batch]:
 
     def parse(piece: Piece) -> tuple[Batch, int]:
         """The rows, with their lines counted from 0, and the number of lines."""
-        lines = _count_lines(text, piece.span)
+        lines = text.count_lines(piece.span)
         # A wide table of mostly empty lines would swell as each is padded to the full width.
         limits.check_size(8 * lines * body.width, 8 * _MOST_CELLS_IN_PIECE)
         # The first piece always comes as text, to show how each column is written.
         if piece.span.start > start and (cells := shortcut.read(piece, lines, numbers)):
             return Batch(cells, np.arange(lines)), lines
-        return _ArrowParser(text, piece, body).read()
+        return _ArrowParser(text, piece, body).read(), lines
 
     for batch, lines in in_parallel(parse, split(text, start, body.dialect, body.width, limits)):
         assert batch.lines is not None
         yield replace(batch, lines=batch.lines + line)
         line += lines
-
-
-def _count_lines(text: Text, span: slice) -> int:
-    """Too few, if some lines end in CR alone and others do not."""
-    content = np.frombuffer(text.view[span], np.uint8)
-    ends = (ord(end) for end in "\n\r" if text.holds(end, span))
-    ended = max((int(np.count_nonzero(content == end)) for end in ends), default=0)
-    return ended + (int(content[-1]) not in b"\n\r")
 
 
 class _ArrowParser:
@@ -67,7 +59,7 @@ class _ArrowParser:
         self._content = text.view[piece.span]
         self._has_quotes = piece.has_quotes or bool(body.dialect.escape)
 
-    def read(self) -> tuple[Batch, int]:
+    def read(self) -> Batch:
         body = self._body
         # Each column is picked out of a block in turn, so the block should stay in the cache.
         cells = self._parse(block=min(max(6 * 1024 * body.width, 256 * 1024), 4 * 1024**2))
@@ -83,7 +75,7 @@ class _ArrowParser:
             source = bytes(self._content).splitlines()
             blanks = (source[line].decode() for line in lines[~keep].tolist())
             keep[~keep] = [body.dialect.separator in line or bool(tidy(line)) for line in blanks]
-        return Batch(cells, lines, short).keep(keep), int(spans.sum())
+        return Batch(cells, lines, short).keep(keep)
 
     def _parse(self, block: int) -> list[pa.Array]:
         dialect, names = self._body.dialect, list(map(str, range(self._body.width)))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from service.reading.cells import filled_rows, raw_bytes, tidy_all
 from service.reading.formats.dialect import Dialect
-from service.reading.formats.splitting import Piece, Text
+from service.reading.formats.splitting import Piece, Text, count, lone_returns, windows
 from service.reading.numbers import all_finite
 from service.reading.table import PlainNumbers
 
@@ -40,24 +40,20 @@ class Shortcut:
     def _read(self, piece: Piece, lines: int, numbers: PlainNumbers) -> list[pa.Array] | None:
         # With the line end before it, so that Polars cannot take it for a compressed file.
         content = bytes(self._text.view[piece.span.start - 1 : piece.span.stop])
-        octets, dialect, has_quotes = (
-            np.frombuffer(content, np.uint8),
-            self._dialect,
-            piece.has_quotes,
-        )
-        if b"\r" in content and ((octets[:-1] == ord("\r")) & (octets[1:] != ord("\n"))).any():
+        dialect, has_quotes = self._dialect, piece.has_quotes
+        if b"\r" in content and lone_returns(content):
             return None
         decimals = {at: kind for at, kind in numbers.items() if kind == pa.float64()}
-        if len(decimals) < len(numbers) and self._has_leading_zeros(octets):
+        if len(decimals) < len(numbers) and any(map(self._has_leading_zeros, windows(content, 2))):
             numbers = decimals
         cells = self._parse(content, numbers, dialect.quote if has_quotes else None)
         if not cells or len(cells[0]) != lines or not all(all_finite(cells[at]) for at in decimals):
             return None
         # Polars pads a short row with nulls, and does not say so.
         if cells[-1].null_count:
-            quoted = [raw_bytes(each) for each in cells if has_quotes and each.type == pa.string()]
-            marks = [np.count_nonzero(each == ord(dialect.separator)) for each in [octets, *quoted]]
-            if marks[0] - sum(marks[1:]) != lines * (self._width - 1):
+            strings = (each for each in cells if has_quotes and each.type == pa.string())
+            quoted = sum(count(raw_bytes(each).data, dialect.separator) for each in strings)
+            if count(content, dialect.separator) - quoted != lines * (self._width - 1):
                 return None
         cells = list(map(tidy_all, cells))
         return cells if filled_rows(cells).all() else None

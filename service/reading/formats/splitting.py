@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from models.errors import CellError, InvalidInputError, TooLargeError
 from service.reading.formats.dialect import Dialect
 from service.reading.options import Limits
 
 BOM = b"\xef\xbb\xbf"
-LARGEST_PIECE = 32 * 1024**2
+LARGEST_PIECE = 24 * 1024**2
 SMALLEST_PIECE = 1024**2
+_WINDOW_BYTES = 512 * 1024
 
 
 class Text:
@@ -37,21 +39,38 @@ class Text:
         found = re.compile(rf"{unescaped}(?:\r\n?|\n)".encode()).search(self.view, at)
         return found.end() if found else len(self.view)
 
-    def after_lines(self, count: int) -> int:
+    def after_lines(self, lines: int) -> int:
         at = 0
-        for _ in range(count):
+        for _ in range(lines):
             at = self.line_end(at)
         return at
 
+    def count_lines(self, span: slice) -> int:
+        """How many lines start in a span."""
+        content = self.view[span]
+        ended = count(content, "\n") + (lone_returns(content) if self.holds("\r", span) else 0)
+        return ended + (bytes(content[-1:]) not in b"\r\n")
+
     def line_number(self, at: int) -> int:
-        blocks = range(0, at, LARGEST_PIECE)
-        texts = (bytes(self.view[start : min(start + LARGEST_PIECE + 1, at)]) for start in blocks)
-        return 1 + sum(
-            text.count(b"\n", 0, LARGEST_PIECE)
-            + text.count(b"\r", 0, LARGEST_PIECE)
-            - text.count(b"\r\n")
-            for text in texts
-        )
+        return self.count_lines(slice(0, at + 1))
+
+
+def windows(content: bytes | memoryview, overlap: int = 0) -> Iterator[NDArray[np.uint8]]:
+    """The bytes in parts so small that NumPy's temporary arrays stay in the processor's cache."""
+    octets = np.frombuffer(content, np.uint8)
+    return (
+        octets[at : at + _WINDOW_BYTES + overlap] for at in range(0, len(octets), _WINDOW_BYTES)
+    )
+
+
+def count(content: bytes | memoryview, mark: str) -> int:
+    return sum(int(np.count_nonzero(each == ord(mark))) for each in windows(content))
+
+
+def lone_returns(content: bytes | memoryview) -> int:
+    """How many lines end in CR alone."""
+    pairs = ((each[:-1] == ord("\r")) & (each[1:] != ord("\n")) for each in windows(content, 1))
+    return sum(int(np.count_nonzero(each)) for each in pairs) + (bytes(content[-1:]) == b"\r")
 
 
 class Piece(NamedTuple):

@@ -14,7 +14,7 @@ GROUPS = {
         "history": "history",
     },
     "wide": {
-        "wide.tables": "rows columns levels classes text workbook parquet",
+        "wide.tables": "rows columns levels classes text workbook parquet tuning epochs",
         "wide.operating": "lists postgres command-line start-up busy",
     },
     "long": {"accuracy": "accuracy", "scale": "scale"},

@@ -53,7 +53,7 @@ def _among_many(sheet: Sheet, server: Gradfit, added: int) -> None:
     api, content = server.api, shapes.numbers(1500, 10).to_csv(index=False)
     _copy_job(server, api.train(api.upload(content), "y"), added)
     for path in LISTS:
-        sheet.time(f"GET {path}", lambda path=path: api.get(path).raise_for_status())
+        sheet.time(f"GET {path}", partial(fetch, api, path))
     sheet.time("gradfit list jobs", partial(_command, server, "list", "jobs"))
     dataset = sheet.time("upload 1,500 × 10", partial(api.upload, content))
     sheet.time("train on it", partial(api.train, dataset, "y"))

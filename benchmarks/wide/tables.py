@@ -19,7 +19,7 @@ from benchmarks.wide.sheet import Sheet
 from tests.support.api import Api
 from tests.support.processes import serve
 
-BATCH, EPOCHS = 100, 3
+BATCH, EPOCHS, TRIALS = 100, 3, 4
 Journey = Callable[[Sheet, Api, pd.DataFrame], None]
 
 
@@ -62,6 +62,30 @@ def parquet(_: Path, scale: float) -> None:
     _grow("rows", scaled(50_000, scale), shapes.mixed, partial(_as_file, pd.DataFrame.to_parquet))
 
 
+def tuning(_: Path, scale: float) -> None:
+    """Choosing a linear model's settings, on numbers, categories and dates."""
+    _grow("rows", scaled(1000, scale), shapes.mixed, _tuned)
+
+
+def epochs(_: Path, scale: float) -> None:
+    """A long history of plain gradient descent, and the ways to see it."""
+    api, sheet, size = _warm_server(), Sheet(), scaled(1000, scale)
+    dataset = api.upload(shapes.numbers(100, 2))
+    for count in (size, 10 * size):
+        training = {"optimizer": "sgd", "epochs": count}
+        job = sheet.time("train", partial(api.train, dataset, "y", training=training))
+        for view in ("history?limit=10000", "events", "plots/loss.png", "plots/descent.svg"):
+            sheet.time(f"GET {view}", partial(fetch, api, f"/jobs/{job['id']}/{view}"))
+    sheet.show(f"{size:,} epochs", f"{10 * size:,} epochs")
+
+
+def _tuned(sheet: Sheet, api: Api, table: pd.DataFrame) -> None:
+    dataset = api.upload(table)
+    sheet.time("five folds", partial(api.train, dataset, "y", validation={"folds": 5}))
+    search = partial(api.search, dataset, "y", budget={"trials": TRIALS})
+    sheet.time(f"a search of {TRIALS} trials", lambda: api.wait_for_search(search()))
+
+
 def _grow(unit: str, size: int, make: Callable[[int], pd.DataFrame], journey: Journey) -> None:
     sheet = Sheet()
     for count in (size, 10 * size):
@@ -88,7 +112,7 @@ def _xlsx(table: pd.DataFrame) -> bytes:
 
 
 def fetch(api: Api, path: str, **query: Any) -> httpx.Response:
-    return api.get(path, params=query).raise_for_status()
+    return api.get(path, params=query or None).raise_for_status()
 
 
 def _post(api: Api, path: str, content: bytes, **query: Any) -> httpx.Response:

@@ -9,6 +9,7 @@ from service import garbage
 from service.assistants import reading_limits
 from service.context import Context
 from service.datasets import files
+from service.datasets.lookup import find_dataset as find_dataset
 from service.datasets.schemas import (
     DatasetQuery,
     DatasetRead,
@@ -57,17 +58,6 @@ def create_dataset(context: Context, upload: Path, name: str, options: ReadOptio
                 garbage.keep(session, folder)
                 session.add(dataset)
     return DatasetRead(**dict(DatasetSummary.model_validate(dataset)) | dict(summary))
-
-
-def find_dataset(session: Session, reference: str) -> Dataset:
-    """By id, or the newest with that name."""
-    dataset = session.get(Dataset, reference) if is_id(reference) else None
-    if dataset is None and "\0" not in reference:
-        named = sa.select(Dataset).where(Dataset.name == reference)
-        dataset = session.scalar(named.order_by(Dataset.id.desc()).limit(1))
-    if dataset is None:
-        raise not_found("dataset", reference)
-    return dataset
 
 
 def list_datasets(session: Session, query: DatasetQuery) -> Page[DatasetSummary]:

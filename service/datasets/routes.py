@@ -5,6 +5,7 @@ from fastapi import Path, Query, Request
 
 from service import garbage
 from service.datasets import operations
+from service.datasets.lookup import find_dataset
 from service.datasets.schemas import (
     UNTITLED,
     DatasetQuery,
@@ -63,7 +64,7 @@ def list_datasets(
 @router.get("/{dataset_id}", summary="Read a dataset's columns and profile")
 def read_dataset(context: AppContext, dataset_id: Reference) -> DatasetRead:
     with context.database.begin() as session:
-        return DatasetRead.model_validate(operations.find_dataset(session, dataset_id))
+        return DatasetRead.model_validate(find_dataset(session, dataset_id))
 
 
 @router.get("/{dataset_id}/rows", summary="Preview rows as they were understood")
@@ -71,7 +72,7 @@ def read_rows(
     context: AppContext, dataset_id: Reference, query: Annotated[RowsQuery, Query()]
 ) -> RowsRead:
     with context.database.begin() as session:
-        dataset = operations.find_dataset(session, dataset_id)
+        dataset = find_dataset(session, dataset_id)
     return operations.read_rows(context.storage, dataset, query)
 
 

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import gettempdir
@@ -12,7 +13,7 @@ import pyarrow as pa
 from models.columns import Column, Notation
 from models.errors import MAX_REPORTED, CellError, InvalidInputError, quote_names
 from service.reading.adaptation import adapt_columns, adapt_to_value
-from service.reading.cells import filled_rows, spell, tidy
+from service.reading.cells import filled_rows, spell, tidy, tidy_all
 from service.reading.conversion import ARROW_TYPES, Value, convert, convert_cell
 from service.reading.formats import open_table
 from service.reading.inference import renotate
@@ -27,6 +28,8 @@ from service.reading.table import (
     no_rows,
     scratch_folder,
 )
+
+_FEWEST_IN_BULK = 32
 
 
 def read_columns(
@@ -62,6 +65,11 @@ def read_columns(
 
 def read_values(values: list[object], column: Column) -> pa.Array:
     """Read one column's JSON values."""
+    if len(values) >= _FEWEST_IN_BULK and column.notation.decimal != ",":
+        with suppress(pa.ArrowException, UnicodeEncodeError):  # Not all are text.
+            converted, strays = convert(tidy_all(pa.array(values, pa.string())), column)
+            if not len(strays):
+                return converted
     typed: list[Value] = []
     errors = []
     for row, value in enumerate(values):

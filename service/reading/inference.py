@@ -58,7 +58,7 @@ def guess_columns(
 
 
 def renotate(column: Column, **changes: object) -> Column:
-    notation = column.notation.model_copy(update=changes)
+    notation = column.notation.model_copy(update=changes) if changes else column.notation
     return Column(name=column.name, type=column.type, notation=notation)
 
 

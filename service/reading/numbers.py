@@ -19,6 +19,7 @@ _CURRENCY = r"(?:US|R|A|C|NZ|HK)?\$|[€£¥₹₩₽₺₪₫฿¢]|USD|EUR|GBP
 # A closed list, and single letters only after a space: 12B is a seat and "2 Story" a level.
 _MEASURE = r"[%‰元円]|°[CF]?|zł|Kč|kr|[km]g|lbs?|oz|[kcm]m|km/h|mph|ft|ml|kWh?|m²|(?<= )[gmlsh]"
 _ASCII_FORMS = str.maketrans("０１２３４５６７８９．，－＋％＄−–’\u2009", "0123456789.,-+%$--' ")
+_TO_FLOAT = pc.CastOptions.safe(pa.float64())
 _SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
 _CODE = re.compile(r"0[0-9]+|-?[0-9]{16,}")
 _WORDS_FOR_INFINITY = {"inf", "infinity", "∞"}
@@ -107,7 +108,7 @@ def read_ordinary_numbers(cells: pa.Array, notation: Notation) -> pa.Array:
     elif not notation.thousands and not notation.unit:
         with suppress(pa.ArrowInvalid):
             pointed = translated(cells, _SWAPPED_MARKS) if notation.decimal == "," else cells
-            values = pointed.cast(pa.float64())
+            values = pc.cast(pointed, options=_TO_FLOAT)
     if values is None:
         values = _undecorate(cells, notation).cast(pa.float64())
     return values if all_finite(values) else without(values, ~np.isfinite(np.asarray(values)))

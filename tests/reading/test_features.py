@@ -147,7 +147,9 @@ def test_what_was_missing_in_training_is_missing_again(upload):
     ],
 )
 def test_json_values(upload, name, values, expected):
-    assert upload(GERMAN).predict_json(name, *values) == [expected] * len(values)
+    model, texts = upload(GERMAN), [value for value in values if isinstance(value, str)] * 32
+    for given in (values, texts):  # Many strings are read in bulk.
+        assert model.predict_json(name, *given) == [expected] * len(given)
 
 
 @pytest.mark.parametrize(

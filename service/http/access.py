@@ -1,19 +1,24 @@
 """Who may call: this machine's own programs on loopback, and holders of a key anywhere."""
 
+import hmac
 import ipaddress
 import re
 import secrets
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
 from filelock import FileLock
+from starlette.requests import cookie_parser
 
 from service.errors import ForbiddenError, StartupError, UnauthorizedError
 from service.settings import Settings
 
 KEY_FILE = "api-key"
-_PUBLIC = re.compile(r"/|(/v2)?/health/\w+|/docs|/openapi\.json|/static-offline-docs/.*")
+# The dashboard checks its own pages, so that it can answer with a way to sign in.
+_PUBLIC = re.compile(r"/|/ui/.*|(/v2)?/health/\w+|/docs|/openapi\.json|/static-offline-docs/.*")
+_SESSION = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
 _PREDICTING = re.compile(r"/predict|/v2(/.*)?|/models/[^/]+/invocations")
 
 
@@ -46,26 +51,63 @@ class Access:
             return
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         given = given.strip() if scheme.lower() == b"bearer" else b""
-        if secrets.compare_digest(given, self.key) or is_public(path):
+        if self.is_key(given) or is_public(path):
             return
-        if not (self.predict_key and secrets.compare_digest(given, self.predict_key)):
+        if self.is_predict_key(given):
+            if not _PREDICTING.fullmatch(path):
+                raise ForbiddenError("predict_only", "This key may only ask for predictions.")
+        elif not given and self._has_session(headers):
+            # A browser sends the cookie by itself, whichever page made the request.
+            refuse_other_pages(headers)
+        else:
             detail = "Send a valid key, as the header `Authorization: Bearer KEY`."
             raise UnauthorizedError("unauthorized", detail)
-        if not _PREDICTING.fullmatch(path):
-            raise ForbiddenError("predict_only", "This key may only ask for predictions.")
+
+    def is_key(self, given: bytes) -> bool:
+        return self.key is not None and secrets.compare_digest(given, self.key)
+
+    def is_predict_key(self, given: bytes) -> bool:
+        return bool(self.predict_key and secrets.compare_digest(given, self.predict_key))
+
+    @property
+    def cookie(self) -> str:
+        """Named after the key, since the servers on all of a host's ports share their cookies."""
+        return f"gradfit-{self._sign('cookie')[:8]}"
+
+    def session(self, until: float) -> str:
+        """A browser's proof that it was given the key. It holds nothing of the key itself."""
+        return f"{int(until)}.{self._sign(f'session {int(until)}')}"
+
+    def _has_session(self, headers: Mapping[bytes, bytes]) -> bool:
+        given = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(self.cookie, "")
+        parts = _SESSION.fullmatch(given)
+        if parts is None or (until := int(parts[1])) < time.time():
+            return False
+        return secrets.compare_digest(given, self.session(until))
+
+    def _sign(self, message: str) -> str:
+        return hmac.new(self.key or b"", message.encode(), "sha256").hexdigest()
+
+
+def refuse_other_pages(headers: Mapping[bytes, bytes]) -> None:
+    """A browser names the page's origin in every request that could change something."""
+    origin, host = headers.get(b"origin"), headers.get(b"host", b"localhost")
+    # The browser's own word still holds where a proxy has changed `Host`.
+    if origin is None or headers.get(b"sec-fetch-site") == b"same-origin":
+        return
+    if origin.partition(b"://")[2].lower() != host.lower():
+        raise ForbiddenError("cross_site", "Requests from other sites' pages are refused.")
 
 
 def _refuse_other_sites(headers: Mapping[bytes, bytes]) -> None:
     """A browser lets any page send requests to loopback, or point its own name there."""
-    host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
-    if not _names_this_machine(host):
+    if not _names_this_machine(headers.get(b"host", b"localhost")):
         raise ForbiddenError(
             "foreign_host",
             "Without a key, the service answers only to localhost and loopback addresses. Set "
             "GRADFIT_API_KEY to reach it by another name.",
         )
-    if origin is not None and origin.partition(b"://")[2].lower() != host.lower():
-        raise ForbiddenError("cross_site", "Requests from other sites' pages are refused.")
+    refuse_other_pages(headers)
 
 
 def configure_access(settings: Settings) -> Access:

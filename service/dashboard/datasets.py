@@ -1,0 +1,117 @@
+"""The first page, a dataset's profile, and the form that starts a job or a search."""
+
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request, Response
+
+from models.errors import GradfitError
+from service.context import Context
+from service.dashboard.rendering import (
+    PAGE_SIZE,
+    Form,
+    as_problem,
+    page,
+    page_router,
+    read_form,
+    see,
+)
+from service.datasets.lookup import find_dataset
+from service.datasets.operations import list_datasets, read_rows
+from service.datasets.schemas import DatasetQuery, DatasetRead, RowsQuery
+from service.http.bodies import validate
+from service.http.problems import Problem
+from service.http.routing import AppContext
+from service.jobs.operations import submit_job
+from service.jobs.schemas import JobCreate
+from service.searches.operations import submit_search
+from service.searches.schemas import SearchCreate
+
+COLUMNS_A_PAGE = 100
+PREVIEW_ROWS = 5
+# The form's fields, each named by its path in a request's body.
+JOB_FIELDS = (
+    *("target", "name", "task", "model.type", "preprocessing.scaling", "validation.folds"),
+    *("training.optimizer", "training.learning_rate", "training.epochs", "training.batch_size"),
+)
+BUDGET_FIELDS = ("budget.trials", "budget.seconds")
+
+router = page_router()
+
+
+@router.get("/")
+def show_datasets(request: Request, context: AppContext, cursor: str | None = None) -> Response:
+    query = validate(DatasetQuery, {"limit": PAGE_SIZE, "cursor": cursor})
+    with context.database.begin() as session:
+        datasets = list_datasets(session, query)
+    return page(request, "datasets", datasets=datasets, limit=context.settings.max_upload_bytes)
+
+
+@router.get("/ui/datasets/{dataset_id}")
+def show_dataset(
+    request: Request,
+    context: AppContext,
+    dataset_id: str,
+    find: str = "",
+    start: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
+    return _profile(request, context, dataset_id, Form(), None, find, start)
+
+
+@router.post("/ui/datasets/{dataset_id}")
+def train(
+    request: Request,
+    context: AppContext,
+    dataset_id: str,
+    form: Annotated[Form, Depends(read_form)],
+) -> Response:
+    job = {"dataset_id": dataset_id, "exclude": form.getlist("exclude")} | _body(form, JOB_FIELDS)
+    try:
+        with context.database.begin() as session:
+            if "search" in form:
+                search = validate(SearchCreate, {"job": job} | _body(form, BUDGET_FIELDS))
+                return see(f"/ui/searches/{submit_search(session, search).id}")
+            submitted = submit_job(session, context.queue, validate(JobCreate, job), None)
+            return see(f"/ui/jobs/{submitted.id}")
+    except GradfitError as error:
+        return _profile(request, context, dataset_id, form, as_problem(error))
+
+
+def _body(form: Form, fields: tuple[str, ...]) -> dict[str, Any]:
+    """The values stay text, which the request's schema reads."""
+    body: dict[str, Any] = {}
+    for field in filter(form.__contains__, fields):
+        section, _, name = field.rpartition(".")
+        (body.setdefault(section, {}) if section else body)[name] = form[field]
+    return body
+
+
+def _profile(
+    request: Request,
+    context: Context,
+    dataset_id: str,
+    form: Form,
+    problem: Problem | None,
+    find: str = "",
+    start: int = 0,
+) -> Response:
+    with context.database.begin() as session:
+        stored = find_dataset(session, dataset_id)
+    dataset, rows = DatasetRead.model_validate(stored), []
+    with suppress(GradfitError):  # the profile is worth showing even if the file is gone
+        rows = read_rows(context.storage, stored, RowsQuery(limit=PREVIEW_ROWS)).rows
+    found = [column for column in dataset.columns if find.casefold() in column.name.casefold()]
+    is_question = problem is not None and problem.code == "ambiguous_task"
+    return page(
+        request,
+        "dataset",
+        problem.status if problem and not is_question else HTTPStatus.OK,
+        dataset=dataset,
+        rows=rows,
+        columns=found[start : start + COLUMNS_A_PAGE],
+        paging={"find": find, "start": start, "size": COLUMNS_A_PAGE, "total": len(found)},
+        form=form,
+        problem=problem,
+        is_question=is_question,
+    )

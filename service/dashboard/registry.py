@@ -1,0 +1,98 @@
+"""The list of models, and a model's page, where it can be tried."""
+
+from functools import partial
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+from anyio import to_thread
+from fastapi import Request, Response
+from starlette.types import Message
+
+from models.errors import GradfitError
+from service.context import Context
+from service.dashboard import trying
+from service.dashboard.rendering import (
+    PAGE_SIZE,
+    Form,
+    access_of,
+    as_problem,
+    origin_of,
+    page,
+    page_router,
+    read_form,
+)
+from service.datasets.tables import Dataset
+from service.http.bodies import validate
+from service.http.routing import AppContext
+from service.predictions import native
+from service.predictions.answering import answer_body
+from service.predictions.outputs import JSON
+from service.registry import operations
+from service.registry.schemas import ModelQuery
+
+INTERVAL = 0.9
+
+router = page_router()
+
+
+@router.get("/ui/models")
+def show_models(request: Request, context: AppContext) -> Response:
+    query = validate(ModelQuery, {"limit": PAGE_SIZE, **request.query_params})
+    with context.database.begin() as session:
+        models = operations.list_models(session, query)
+    return page(request, "models", models=models)
+
+
+@router.get("/ui/models/{ref}")
+def show_model(request: Request, context: AppContext, ref: str) -> Response:
+    return page(request, "model", **describe_model(request, context, ref))
+
+
+@router.post("/ui/models/{ref}")
+async def try_model(request: Request, context: AppContext, ref: str) -> Response:
+    form = await read_form(request)
+    values = await to_thread.run_sync(describe_model, request, context, ref, form)
+    try:
+        values["answer"] = await _predict(context, values["body"].encode())
+    except GradfitError as error:
+        values["problem"] = as_problem(error)
+    return await to_thread.run_sync(lambda: page(request, "model", **values))
+
+
+def describe_model(
+    request: Request, context: Context, reference: str, form: Form | None = None
+) -> dict[str, Any]:
+    with context.database.begin() as session:
+        model = operations.read_model(session, reference)
+        stored = sa.select(Dataset.id).where(Dataset.id == model.lineage.dataset.id)
+        has_dataset = session.scalar(stored) is not None
+    manifest = context.models.load(model.id).predictor.manifest
+    fields = trying.make_fields(manifest.encoder, form)
+    options = {"interval": INTERVAL} if manifest.calibration else {}
+    row = {field.column.name: field.read() for field in fields}
+    body = trying.as_json(
+        {"model": f"{model.name}:{model.version}", "rows": [row], "explain": True, **options}
+    )
+    rank = {entry.feature: place for place, entry in enumerate(model.importance)}
+    return {
+        "model": model,
+        "has_dataset": has_dataset,
+        "fields": sorted(fields, key=lambda field: rank.get(field.column.name, 0)),
+        "body": body,
+        "curl": trying.curl_command(origin_of(request), body, access_of(request).key is not None),
+        "interval": INTERVAL,
+        "answer": None,
+        "problem": None,
+    }
+
+
+async def _predict(context: Context, body: bytes) -> Any:
+    """The very body that the command sends, answered as `/predict` answers it."""
+
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    sent = Request({"type": "http", "headers": [(b"content-length", b"%d" % len(body))]}, receive)
+    response = await answer_body(context, sent, partial(native.parse_body, JSON))
+    return orjson.loads(response.body)

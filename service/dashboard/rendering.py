@@ -1,0 +1,104 @@
+"""What all pages share: templates, headers, the access check and errors as pages."""
+
+from collections.abc import Callable, Coroutine
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+import jinja2
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from starlette.datastructures import ImmutableMultiDict
+
+from models.history import MAX_SHOWN_WEIGHTS
+from service.dashboard import words
+from service.errors import UnauthorizedError
+from service.http.access import Access
+from service.http.bodies import read_within
+from service.http.problems import Problem, problem_response
+from service.http.routing import MAX_JSON_BYTES
+from service.jobs.tables import ACTIVE
+from service.plots.contrasts import flatten
+
+SIGN_IN = "/ui/sign-in"
+PAGE_SIZE = 25
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+Form = ImmutableMultiDict[str, str]
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("service.dashboard"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(
+    words=words, ACTIVE=ACTIVE, flatten=flatten, MAX_SHOWN_WEIGHTS=MAX_SHOWN_WEIGHTS
+)
+_templates.filters.update(number=words.number, setting=words.setting)
+
+
+def access_of(request: Request) -> Access:
+    access: Access = request.app.state.access
+    return access
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    signed_in = access_of(request).cookie in request.cookies
+    html = _templates.get_template(f"{template}.html").render(
+        request=request, signed_in=signed_in, **values
+    )
+    return HTMLResponse(html, status, HEADERS)
+
+
+def see(path: str) -> Response:
+    return RedirectResponse(path, HTTPStatus.SEE_OTHER)
+
+
+def as_problem(error: Exception) -> Problem:
+    """Worded as the API words it."""
+    return Problem.model_validate_json(bytes(problem_response(error, "/").body))
+
+
+def origin_of(request: Request) -> str:
+    """The server's address as the browser knows it, which a TLS proxy may have changed."""
+    scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else request.url.scheme
+    return request.headers.get("origin") or f"{scheme}://{request.url.netloc}"
+
+
+async def read_form(request: Request) -> Form:
+    """Without its blank fields."""
+    return Form(parse_qsl((await read_within(request, MAX_JSON_BYTES)).decode(errors="replace")))
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def check_then_handle(request: Request) -> Response:
+            try:
+                # A page needs what the API's own routes need.
+                access_of(request).check("/jobs", dict(request.scope["headers"]))
+                return await handle(request)
+            except UnauthorizedError:
+                here = f"{request.url.path}?{request.url.query}".rstrip("?")
+                back = here if request.method == "GET" else "/"
+                return see(f"{SIGN_IN}?{urlencode({'next': back})}")
+            except Exception as error:
+                problem = as_problem(error)
+                return page(request, "problem", problem.status, problem=problem)
+
+        return check_then_handle
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=_PageRoute, include_in_schema=False)

@@ -1,4 +1,4 @@
-"""`gradfit train`."""
+"""`gradfit train`, and what `search` shares with it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,15 +20,29 @@ def _flag(panel: str, text: str, *names: str, metavar: str | None = None) -> Any
 COLUMNS, MODEL, DESCENT = "Rows and columns", "Model", "Descent"
 # The field of a job that each parameter sets.
 FIELDS = {
-    **{name: name for name in ("target", "name", "features", "exclude", "task", "seed")},
-    **{name: name for name in ("warm_start", "time_limit")},
-    **{name: f"validation.{name}" for name in ("folds", "group", "time")},
-    **{name: f"model.{name}" for name in ("hidden", "l1", "l2")},
-    **{name: f"training.{name}" for name in ("optimizer", "learning_rate", "epochs")},
-    **{name: f"training.{name}" for name in ("batch_size", "device", "time_budget")},
+    "target": "target",
+    "name": "name",
+    "features": "features",
+    "exclude": "exclude",
+    "task": "task",
+    "seed": "seed",
+    "warm_start": "warm_start",
+    "time_limit": "time_limit",
     "validation": "validation.fraction",
+    "folds": "validation.folds",
+    "group": "validation.group",
+    "time": "validation.time",
     "model": "model.type",
+    "hidden": "model.hidden",
+    "l1": "model.l1",
+    "l2": "model.l2",
     "scaling": "preprocessing.scaling",
+    "optimizer": "training.optimizer",
+    "learning_rate": "training.learning_rate",
+    "epochs": "training.epochs",
+    "batch_size": "training.batch_size",
+    "device": "training.device",
+    "time_budget": "training.time_budget",
 }
 
 Target = Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")]

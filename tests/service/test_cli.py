@@ -19,11 +19,11 @@ from hypothesis import strategies as st
 
 from service.client.terminal import inert
 from tests.support.processes import GRADFIT, environment, eventually, serve
-from tests.support.tables import homes
+from tests.support.tables import ENDLESS, homes
 
 KEY = "a-key-for-the-client"
 HOSTILE = "[bold red]a[/] :smile: \x1b[2Jb\x1b]0;c\x07"
-ENDLESS = ["--optimizer", "sgd", "--epochs", "1000000", "--batch-size", "8"]
+ENDLESS_FLAGS = ["--optimizer", "sgd", "--epochs", "1000000", "--batch-size", "8"]
 
 
 class Shell:
@@ -157,7 +157,9 @@ def test_auto_shows_what_it_compared_and_the_spread_over_folds(shell, keyed, job
 
 
 def test_a_search_ranks_its_trials_and_names_the_winner(shell, keyed, job):
-    flags = "--target rent --name found --folds 2 --trials 3 --metric mae --space model.l2=1e-4:1:log"
+    flags = (
+        "--target rent --name found --folds 2 --trials 3 --metric mae --space model.l2=1e-4:1:log"
+    )
     flags += " --space preprocessing.scaling=standard,robust --space model.l1=[0,0.5]"
     printed = shell.run("search", "--dataset", job["dataset_id"], *flags.split()).stdout
     search = keyed.api.read(f"/searches/{re.search('src_[0-9a-f]+', printed)[0]}")
@@ -198,8 +200,8 @@ def test_an_interruption_cancels_a_job_only_for_the_command_that_started_it(shel
         return keyed.api.read("/jobs", name="endless")["items"][0]["status"]
 
     train = ["train", "--dataset", job["dataset_id"], "--target", "rent", "--name", "endless"]
-    assert interrupt(*train, *ENDLESS) == "cancelled"
-    detached = shell.run(*train, *ENDLESS, "--detach").stdout.strip()
+    assert interrupt(*train, *ENDLESS_FLAGS) == "cancelled"
+    detached = shell.run(*train, *ENDLESS_FLAGS, "--detach").stdout.strip()
     assert interrupt("show", detached, "--wait") == "running"
     assert shell.json("cancel", detached)["items"][0]["status"] == "cancelled"
 
@@ -308,3 +310,13 @@ def test_with_no_server_it_says_how_to_start_one(tmp_path):
         shell = Shell(tmp_path, f"http://127.0.0.1:{deaf.getsockname()[1]}")
         assert "gradfit serve" in shell.run("list", status=6).stderr
         assert "absent.csv: No such" in shell.run("predict", "m", "absent.csv", status=2).stderr
+
+
+def test_a_job_that_is_being_followed_does_not_hold_up_a_stopping_server(keyed, job):
+    """Last, since it stops this file's server."""
+    endless = keyed.api.submit({"id": job["dataset_id"]}, "rent", **ENDLESS)
+    with keyed.api.stream("GET", f"/jobs/{endless['id']}/events") as response:
+        keyed.process.terminate()
+        # Had the server waited for the stream, it would have cut it off, and httpx would raise.
+        assert b"event: end" not in response.read()
+    assert keyed.process.wait(30) == 0

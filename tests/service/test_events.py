@@ -1,12 +1,14 @@
 """A job's progress as server-sent events."""
 
 import json
+import os
+import signal
 from contextlib import closing
 
 import pytest
 
 from tests.support.api import problem
-from tests.support.processes import serve
+from tests.support.processes import eventually
 from tests.support.tables import ENDLESS, homes
 
 
@@ -99,20 +101,15 @@ def test_a_fault_is_a_problem_rather_than_a_stream(api, long_job):
     problem(garbled, 422, "invalid_request")
 
 
-def test_a_job_that_rewinds_repeats_nothing_and_a_stopping_server_ends_the_stream(tmp_path):
-    with serve(tmp_path, checkpoint_interval=3_600, worker_slots=1) as server:
-        api = server.api
-        job = api.submit(api.upload(homes()), "rent", **ENDLESS)
-        stream = events(api, job)
-        received = until(stream, lambda data: data["epoch"] > 50)
-        reached = received[-1]["data"]["epoch"]
-        server.trainers()[0].kill()
-        received += until(stream, lambda data: data["epoch"] < reached)
-        received += until(stream, lambda data: data["history"])
-        seen = losses(received)
-        assert seen == stored_losses(api, job)[: len(seen)]
-
-        server.process.terminate()
-        # Had the server waited for the stream, it would have cut it off, and httpx would raise.
-        assert "end" not in [event["event"] for event in stream]
-        server.process.wait(30)
+@pytest.mark.one_database
+def test_a_job_that_rewinds_repeats_nothing(server, api, dataset):
+    job = api.submit(dataset, "rent", **ENDLESS)
+    stream = events(api, job)
+    received = until(stream, lambda data: data["epoch"] > 20)
+    (pid,) = (line["pid"] for line in server.log() if "pid" in line and job["id"] in line.values())
+    os.kill(pid, signal.SIGKILL)
+    reached = max(received[-1]["data"]["epoch"], api.job(job)["progress"]["epoch"])
+    eventually(lambda: api.job(job)["attempts"] == 2)
+    eventually(lambda: api.job(job)["progress"]["epoch"] > reached)
+    api.post(f"/jobs/{job['id']}/cancel")
+    assert losses([*received, *stream]) == stored_losses(api, job)

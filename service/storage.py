@@ -50,21 +50,19 @@ class Storage(ABC):
         return f"{self._root}/{key}"
 
     @abstractmethod
-    def move_all_in(self, sources: Mapping[str, Path]) -> None:
+    def move_in(self, sources: Mapping[str, Path]) -> None:
         """Store local files durably, each under its key, and take them away."""
 
     @abstractmethod
     def local_path(self, key: str) -> Path:
         """The file on this machine's disk, where it can be memory-mapped."""
 
-    def move_in(self, source: Path, key: str) -> None:
-        self.move_all_in({key: source})
-
-    def write(self, key: str, content: bytes) -> None:
+    def write(self, contents: Mapping[str, bytes]) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            draft = Path(folder) / "draft"
-            draft.write_bytes(content)
-            self.move_in(draft, key)
+            drafts = {key: Path(folder, str(number)) for number, key in enumerate(contents)}
+            for key, draft in drafts.items():
+                draft.write_bytes(contents[key])
+            self.move_in(drafts)
 
     def read(self, key: str) -> bytes:
         content: bytes = self._files.cat_file(self._path(key))
@@ -83,7 +81,7 @@ class Storage(ABC):
 
 
 class FolderStorage(Storage):
-    def move_all_in(self, sources: Mapping[str, Path]) -> None:
+    def move_in(self, sources: Mapping[str, Path]) -> None:
         changed: list[Path] = []
         for key, source in sources.items():
             destination = self.local_path(key)
@@ -104,7 +102,7 @@ class RemoteStorage(Storage):
         self._cache, self._room = cache, room
         cache.mkdir(parents=True, exist_ok=True)
 
-    def move_all_in(self, sources: Mapping[str, Path]) -> None:
+    def move_in(self, sources: Mapping[str, Path]) -> None:
         for key, source in sources.items():
             self._files.put_file(str(source), self._path(key))
             source.unlink()

@@ -23,6 +23,7 @@ from service.ids import is_id, new_id
 from service.jobs.tables import ACTIVE, Job
 from service.pages import Page, paginate
 from service.reading import ReadOptions, ingest
+from service.searches.tables import Search
 from service.storage import Storage, flush_to_disk
 
 MAX_PREVIEW_CELLS = 2_000_000
@@ -51,7 +52,7 @@ def create_dataset(context: Context, upload: Path, name: str, options: ReadOptio
                 format_version=files.FORMAT_VERSION,
                 **summary.model_dump(mode="json"),
             )
-            storage.move_all_in(
+            storage.move_in(
                 {f"{folder}/{files.ORIGINAL}": upload, f"{folder}/{files.TABLE}": table}
             )
             with database.begin() as session:
@@ -79,9 +80,9 @@ def delete_dataset(session: Session, dataset_id: str) -> None:
     deletion = sa.delete(Dataset).where(Dataset.id == dataset_id).returning(Dataset.id)
     if not is_id(dataset_id) or not session.scalar(deletion):
         raise not_found("dataset", dataset_id)
-    users = sa.select(Job.id).where(Job.dataset_id == dataset_id, Job.status.in_(ACTIVE))
-    if job_id := session.scalar(users.limit(1)):
-        raise ConflictError(
-            "dataset_in_use", f"Job {job_id} needs this dataset. Wait for it or cancel it first."
-        )
+    for kind in (Search, Job):
+        users = sa.select(kind.id).where(kind.dataset_id == dataset_id, kind.status.in_(ACTIVE))
+        if user := session.scalar(users.limit(1)):
+            detail = f"{kind.__name__} {user} needs this dataset. Wait for it or cancel it first."
+            raise ConflictError("dataset_in_use", detail)
     garbage.discard(session, files.folder_key(dataset_id))

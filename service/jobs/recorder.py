@@ -54,7 +54,7 @@ class Recorder(Monitor):
             return
         key = f"{transitions.checkpoints_key(self._turn.job_id)}/{self._turn.ticket}-{epoch}"
         try:
-            self._storage.write(key, safetensors.torch.save(capture()))
+            self._storage.write({key: safetensors.torch.save(capture())})
             if self._flush(checkpoint=key, checkpoint_epoch=epoch):
                 outdated, self._checkpoint = self._checkpoint, key
                 if outdated:

@@ -123,7 +123,7 @@ def _locate(wanted: list[str], table: RawTable, trained: Parsing) -> list[int]:
 
 def _data_rows(table: RawTable, limits: Limits, trained: Parsing) -> list[Batch]:
     batches, rows = [], 0
-    for batch in table.batches_within(limits, {}):
+    for batch in table.batches_within(limits):
         batches.append(replace(batch, first_row=rows))
         rows += len(batch)
     if not batches:

@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from models.columns import Column, DateOrder, DecimalMark, Notation
 from models.errors import InvalidInputError, Notice
 from service.reading.conventions import agreed, ambiguous_dates, ambiguous_numbers
@@ -24,8 +22,6 @@ class Guess:
     warning: Notice | None = None
     rival: Column | None = None
     refusal: InvalidInputError | None = None
-    plain: pa.DataType | None = None
-    """The type of a column of bare numbers, whose text has no more to tell."""
     witness: str | None = None
     """In a column of bare decimals, one that shows the point, to stand for all that read well."""
 
@@ -93,9 +89,9 @@ def _guess_numbers(
         return Guess(guess)
     cells = [group.cell for group in fit.fitting]
     if all(cell.lstrip("-").isdigit() for cell in cells):
-        return Guess(guess, plain=pa.int64())
+        return Guess(guess)
     witness = next((cell for cell in cells if not parse_number(cell, ",")), None)
-    return Guess(guess, plain=pa.float64() if witness else None, witness=witness)
+    return Guess(guess, witness=witness)
 
 
 def _choose_decimal(

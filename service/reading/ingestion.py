@@ -94,9 +94,8 @@ class _Ingestion:
     def _write(self, surveys: dict[int, Survey]) -> None:
         columns = [survey.guess.column for survey in surveys.values()]
         schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
-        plain = {at: survey.guess.plain for at, survey in surveys.items() if survey.guess.plain}
         with pa.ipc.new_file(str(self._destination), schema) as writer:
-            for batch in self._rows.batches(plain):
+            for batch in self._rows.batches():
                 values = [survey.read(batch.cells[at], batch) for at, survey in surveys.items()]
                 writer.write_table(pa.table(values, schema=schema), _MOST_ROWS_IN_BATCH)
 

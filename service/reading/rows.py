@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from models.errors import Notice
 from service.reading.cells import FENCE, filled_rows
 from service.reading.options import Limits
-from service.reading.table import Batch, PlainNumbers, RawTable, no_rows
+from service.reading.table import Batch, RawTable, no_rows
 
 _MOST_NOTES = 10
 _REMARK = re.compile(r"^[`#*(©]|: |\S+ \S+ \S+ \S")
@@ -29,17 +29,13 @@ class DataRows:
         self.empty = self.short = self.footer = self._short_notes = 0
         self._first_short = ""
         self._foot: tuple[int, str] | None = None
-        self._numbers: dict[int, pa.DataType] = {}
         batches = self._read()
         if not (head := list(islice(batches, 1))):
             raise no_rows()
         self.first = self._last = head[0]
         self._begun: Iterator[Batch] | None = chain(head, batches)
 
-    def batches(self, numbers: PlainNumbers) -> Iterator[Batch]:
-        # The first pass is already under way, and sees this change.
-        self._numbers.clear()
-        self._numbers.update(numbers)
+    def batches(self) -> Iterator[Batch]:
         batches, self._begun = self._begun or self._read(), None
         for batch in batches:
             self._last = batch
@@ -50,7 +46,7 @@ class DataRows:
 
     def _read(self) -> Iterator[Batch]:
         self.empty = self.short = rows = 0
-        for whole in self._table.batches_within(self._limits, self._numbers):
+        for whole in self._table.batches_within(self._limits):
             batch = replace(whole.keep(filled_rows(whole.cells)), first_row=rows)
             self.empty += len(whole) - len(batch)
             rows += len(batch)

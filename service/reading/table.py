@@ -1,7 +1,7 @@
 """What every format gives the rest of the reader: named columns of cells, in batches."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,9 +18,6 @@ from service.reading.conversion import EXPECTED
 from service.reading.options import Limits, Parsing, ReadOptions
 
 _LONGEST_NAME = 256
-
-# Columns, by position, that a format may give as numbers of this type if their text is plain.
-PlainNumbers = Mapping[int, pa.DataType]
 
 
 @dataclass(frozen=True)
@@ -91,7 +88,7 @@ class RawTable:
     """A file that is open for reading. `batches` starts from the top at each call."""
 
     header: list[str]
-    batches: Callable[[PlainNumbers], Iterator[Batch]]
+    batches: Callable[[], Iterator[Batch]]
     parsing: Parsing
     warnings: list[Notice] = field(default_factory=list)
 
@@ -114,9 +111,9 @@ class RawTable:
             names.append(name)
         return names
 
-    def batches_within(self, limits: Limits, numbers: PlainNumbers) -> Iterator[Batch]:
+    def batches_within(self, limits: Limits) -> Iterator[Batch]:
         decoded = 0
-        for batch in self.batches(numbers):
+        for batch in self.batches():
             for name, cells in zip(self.names, batch.cells, strict=True):
                 size = cells.nbytes
                 decoded += size

@@ -10,8 +10,8 @@ def folder_key(model_id: str) -> str:
 
 
 def store(storage: Storage, model_id: str, artifact: Artifact) -> None:
-    for name, content in zip(FILE_NAMES, artifact, strict=True):
-        storage.write(f"{folder_key(model_id)}/{name}", content)
+    keys = (f"{folder_key(model_id)}/{name}" for name in FILE_NAMES)
+    storage.write(dict(zip(keys, artifact, strict=True)))
 
 
 def fetch(storage: Storage, model_id: str) -> Artifact:

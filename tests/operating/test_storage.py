@@ -51,16 +51,16 @@ def test_only_files_whose_writer_failed_or_died_are_collected(database, settings
     def present():
         return sorted(path.name for path in settings.data_dir.glob("files/models/*"))
 
-    storage.write("models/unlisted/file", b"from another database")
+    storage.write({"models/unlisted/file": b"from another database"})
     with garbage.provisional(database, storage, "models/kept", "dies"), database.begin() as session:
-        storage.write("models/kept/file", b"")
+        storage.write({"models/kept/file": b""})
         garbage.keep(session, "models/kept")
     with suppress(KeyError), garbage.provisional(database, storage, "models/failed", "lives"):
-        storage.write("models/failed/file", b"")
+        storage.write({"models/failed/file": b""})
         raise KeyError
     for name, writer in (("orphan", "dies"), ("slow", "lives")):
         with garbage.provisional(database, storage, f"models/{name}", writer):
-            storage.write(f"models/{name}/file", b"")
+            storage.write({f"models/{name}/file": b""})
     garbage.collect(database, storage)
     assert present() == ["kept", "orphan", "slow", "unlisted"]
 

@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from service.reading.formats import shortcut, splitting
+from service.reading.formats import splitting
 from tests.reading.uploads import Uploader
 
 
@@ -20,7 +20,6 @@ def as_large():
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(splitting, "SMALLEST_PIECE", piece_bytes)
             patch.setattr(splitting, "LARGEST_PIECE", piece_bytes)
-            patch.setattr(shortcut, "SMALLEST_FILE", 0)
             yield
 
     return block

@@ -5,7 +5,6 @@ import random
 import pytest
 
 from models.errors import GradfitError
-from service.reading.formats import shortcut
 from tests.reading.test_properties import ROUNDS
 
 ODDITIES = [
@@ -49,23 +48,6 @@ def test_pieces_read_as_the_whole_does(upload, in_pieces):
         del row[rng.choice([3, 4, 4, 4, 4]) :]
         text = written(rows, rng.choice(["\n", "\n", "\r\n"]))
         assert in_pieces(text) == outcome(upload, text), text
-
-
-def test_regular_pieces_take_the_shortcut(in_pieces, monkeypatch):
-    read, taken = shortcut.Shortcut.read, []
-
-    def spy(*arguments):
-        taken.append(cells := read(*arguments))
-        return cells
-
-    monkeypatch.setattr(shortcut.Shortcut, "read", spy)
-    rows = table(random.Random(0), '"w,x"')
-    rows[20][0], rows[35][3] = "NA", ""
-    in_pieces(written(rows, "\r\n"))
-    assert len(taken) > 1
-    assert all(
-        [cells.type for cells in each] == ["double", "int64", "string", "double"] for each in taken
-    )
 
 
 @pytest.mark.parametrize("cell", ['"a\nb\r\nc"', '"a\\"\nb"', "a\\\nb"])

@@ -53,7 +53,7 @@ def test_a_search_is_cancelled_whole_and_holds_its_dataset_till_then(api):
     path = f"/searches/{body(submitted, 202)['id']}"
     eventually(lambda: api.read(path)["status"] == "running")
     problem(api.delete(path), 409, "search_active")
-    problem(api.delete(f"/datasets/{dataset['id']}"), 409, "dataset_in_use")
+    assert "Search" in problem(api.delete(f"/datasets/{dataset['id']}"), 409)["detail"]
     search = body(api.post(f"{path}/cancel"))
     assert (
         {trial["status"] for trial in search["leaderboard"]} == {search["status"]} == {"cancelled"}

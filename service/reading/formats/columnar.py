@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from service.reading.cells import present, spell, tidy_all, without
 from service.reading.options import Format, Limits, Parsing
-from service.reading.table import Batch, PlainNumbers, RawTable, Request, damaged
+from service.reading.table import Batch, RawTable, Request, damaged
 from service.reading.threads import in_parallel
 
 _BATCH_BYTES = 16 * 1024**2
@@ -110,7 +110,7 @@ def table_of_batches(
                 piece = batch.slice(start, step)
                 yield size * len(piece) // len(batch), piece
 
-    def batches(_: PlainNumbers) -> Iterator[Batch]:
+    def batches() -> Iterator[Batch]:
         with _refusing_damage(kind):
             yield from in_parallel(_joined, _gathered(pieces()))
 

@@ -12,10 +12,9 @@ from models.errors import GradfitError, InvalidInputError
 from service.reading.cells import Indices, filled_rows, offsets, present, raw_bytes, tidy, tidy_all
 from service.reading.formats.decoding import wrong_encoding
 from service.reading.formats.dialect import Dialect
-from service.reading.formats.shortcut import Shortcut
 from service.reading.formats.splitting import Piece, Text, at_line, split
 from service.reading.options import Limits
-from service.reading.table import Batch, PlainNumbers, damaged
+from service.reading.table import Batch, damaged
 from service.reading.threads import in_parallel
 
 _MOST_CELLS_IN_PIECE = 64 * 1024**2
@@ -32,20 +31,16 @@ class Body:
     width: int
 
 
-def scan(body: Body, limits: Limits, numbers: PlainNumbers) -> Iterator[Batch]:
+def scan(body: Body, limits: Limits) -> Iterator[Batch]:
     text, line = Text(body.path), body.skipped_lines + 1
     start = text.after_lines(body.skipped_lines)
-    shortcut = Shortcut(text, body.dialect, body.named)
 
     def parse(piece: Piece) -> tuple[Batch, int]:
         """The rows, with their lines counted from 0, and the number of lines."""
         lines = text.count_lines(piece.span)
         # A wide table of mostly empty lines would swell as each is padded to the full width.
         limits.check_size(8 * lines * body.width, 8 * _MOST_CELLS_IN_PIECE)
-        # The first piece always comes as text, to show how each column is written.
-        if piece.span.start > start and (cells := shortcut.read(piece, lines, numbers)):
-            return Batch(cells, np.arange(lines)), lines
-        return _ArrowParser(text, piece, body).read(), lines
+        return _Parser(text, piece, body).read(), lines
 
     for batch, lines in in_parallel(parse, split(text, start, body.dialect, body.width, limits)):
         assert batch.lines is not None
@@ -53,7 +48,7 @@ def scan(body: Body, limits: Limits, numbers: PlainNumbers) -> Iterator[Batch]:
         line += lines
 
 
-class _ArrowParser:
+class _Parser:
     def __init__(self, text: Text, piece: Piece, body: Body) -> None:
         self._text, self._start, self._body = text, piece.span.start, body
         self._content = text.view[piece.span]

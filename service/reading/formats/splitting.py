@@ -76,8 +76,6 @@ def lone_returns(content: bytes | memoryview) -> int:
 class Piece(NamedTuple):
     span: slice
     has_quotes: bool
-    is_regular: bool
-    """Any quotes open and close whole cells, by turns."""
 
 
 def split(text: Text, start: int, dialect: Dialect, width: int, limits: Limits) -> Iterator[Piece]:
@@ -92,8 +90,7 @@ def split(text: Text, start: int, dialect: Dialect, width: int, limits: Limits) 
         is_last = len(text.view) - start < 1.5 * size
         stop = len(text.view) if is_last else text.line_end(start + size, dialect.escape)
         has_quotes = text.holds(dialect.quote, slice(start, stop))
-        is_regular = not has_quotes or _is_paired(text.view[start:stop], dialect)
-        if not is_regular:
+        if has_quotes and not _is_paired(text.view[start:stop], dialect):
             stop = _close_quotes(text, start, stop, dialect)
         if stop - start > 2 * (LARGEST_PIECE + limits.max_cell_bytes):
             raise TooLargeError(
@@ -101,7 +98,7 @@ def split(text: Text, start: int, dialect: Dialect, width: int, limits: Limits) 
                 f"A row is longer than the limit of {limits.max_cell_bytes:,} bytes for a cell. If "
                 "that is because a quote is never closed, close it or pass quote=none.",
             )
-        yield Piece(slice(start, stop), has_quotes, is_regular)
+        yield Piece(slice(start, stop), has_quotes)
         start, size = stop, usual
 
 

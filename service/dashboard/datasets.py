@@ -69,8 +69,8 @@ def train(
     job = {"dataset_id": dataset_id, "exclude": form.getlist("exclude")} | _body(form, JOB_FIELDS)
     try:
         with context.database.begin() as session:
-            if "search" in form:
-                search = validate(SearchCreate, {"job": job} | _body(form, BUDGET_FIELDS))
+            if (budget := _body(form, BUDGET_FIELDS)) or "search" in form:
+                search = validate(SearchCreate, {"job": job} | budget)
                 return see(f"/ui/searches/{submit_search(session, search).id}")
             submitted = submit_job(session, context.queue, validate(JobCreate, job), None)
             return see(f"/ui/jobs/{submitted.id}")

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import orjson
-import sqlalchemy as sa
 from anyio import to_thread
 from fastapi import Request, Response
 from starlette.types import Message
@@ -25,6 +24,7 @@ from service.dashboard.rendering import (
 from service.datasets.tables import Dataset
 from service.http.bodies import validate
 from service.http.routing import AppContext
+from service.jobs.submission import profiles_of
 from service.predictions import native
 from service.predictions.answering import answer_body
 from service.predictions.outputs import JSON
@@ -65,10 +65,9 @@ def describe_model(
 ) -> dict[str, Any]:
     with context.database.begin() as session:
         model = operations.read_model(session, reference)
-        stored = sa.select(Dataset.id).where(Dataset.id == model.lineage.dataset.id)
-        has_dataset = session.scalar(stored) is not None
+        dataset = session.get(Dataset, model.lineage.dataset.id)
     manifest = context.models.load(model.id).predictor.manifest
-    fields = trying.make_fields(manifest.encoder, form)
+    fields = trying.make_fields(manifest.encoder, profiles_of(dataset) if dataset else [], form)
     options = {"interval": INTERVAL} if manifest.calibration else {}
     row = {field.column.name: field.read() for field in fields}
     body = trying.as_json(
@@ -77,7 +76,7 @@ def describe_model(
     rank = {entry.feature: place for place, entry in enumerate(model.importance)}
     return {
         "model": model,
-        "has_dataset": has_dataset,
+        "has_dataset": dataset is not None,
         "fields": sorted(fields, key=lambda field: rank.get(field.column.name, 0)),
         "body": body,
         "curl": trying.curl_command(origin_of(request), body, access_of(request).key is not None),

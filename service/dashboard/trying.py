@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from models.columns import Column
+from models.columns import Column, ColumnProfile
 from models.encoder import Encoder
 from service.dashboard.rendering import Form
 
@@ -31,11 +31,17 @@ class Field(NamedTuple):
         return self.value or None
 
 
-def make_fields(encoder: Encoder, form: Form | None) -> list[Field]:
+def make_fields(encoder: Encoder, profiles: list[ColumnProfile], form: Form | None) -> list[Field]:
     """Holding what was sent, or else a typical row."""
     levels = {f.column: f.code_of for f in encoder.categories if f.part is None}
     most = min(MOST_CHOICES, CHOICES_A_FORM // max(len(levels), 1))
     typical, fields = encoder.typical_row(), []
+    # Medians and commonest levels look more like a real row than the model's own example does.
+    for profile in profiles:
+        if profile.quartiles:
+            typical[profile.name] = profile.quartiles[1]
+        elif profile.top and profile.top[0].value in levels.get(profile.name, ()):
+            typical[profile.name] = profile.top[0].value
     for index, column in enumerate(encoder.inputs):
         own, usual = levels.get(column.name, {}), typical[column.name]
         listed = own if len(own) <= most else {}

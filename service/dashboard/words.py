@@ -16,9 +16,9 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "rmse": Metric("RMSE", "The typical miss, with large ones counting more", False),
+    "rmse": Metric("RMSE", "The typical miss; large ones weigh more", False),
     "mae": Metric("MAE", "The average miss", False),
-    "r2": Metric("R²", "The share of the variation that is explained; 1 is perfect"),
+    "r2": Metric("R²", "Variation explained; 1 is perfect"),
     "accuracy": Metric("Accuracy", "The share of rows given the right class"),
     "roc_auc": Metric("ROC AUC", "How well classes are told apart; 0.5 is chance, 1 is perfect"),
     "f1": Metric("F1", "Precision and recall in one figure; 1 is perfect"),
@@ -55,8 +55,8 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:,.0f}" if is_whole and abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
-def score(name: str, value: float | None) -> str:
-    return f"{value:.1%}" if name == "accuracy" and value is not None else number(value)
+def score(name: str, value: float | None, digits: int = 4) -> str:
+    return f"{value:.1%}" if name == "accuracy" and value is not None else number(value, digits)
 
 
 def title(name: str) -> str:
@@ -65,6 +65,8 @@ def title(name: str) -> str:
 
 def setting(value: object) -> str:
     """A setting, or a cell."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return f"{value:.0f}"
     if isinstance(value, list):
         return quote_names(value, 6) or "none"
     if isinstance(value, bool):
@@ -107,7 +109,7 @@ def best(name: str, values: list[float | None]) -> float | None:
 def verdict(metrics: Metrics, config: JobSpec) -> str:
     scores = metrics.validation or metrics.train
     baseline = metrics.baseline.validation or metrics.baseline.train
-    rows = "rows that it had not seen" if metrics.validation else "its own training rows"
+    rows = "rows held out from training" if metrics.validation else "its own training rows"
     name = "mae" if isinstance(scores, RegressionScores) else "accuracy"
     own, constant = figures(scores)[name], figures(baseline)[name]
     if name == "mae":

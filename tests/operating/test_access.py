@@ -1,9 +1,11 @@
 import re
 import stat
+import time
 
 import pytest
 
-from service.http.access import configure_access
+from service.errors import ForbiddenError, UnauthorizedError
+from service.http.access import Access, configure_access
 from service.settings import Settings
 from tests.support.api import Api, problem
 from tests.support.processes import serve
@@ -40,6 +42,39 @@ def test_any_other_address_gets_a_key_that_is_kept_private_and_shown_once(tmp_pa
     assert stat.S_IMODE((tmp_path / "api-key").stat().st_mode) == 0o600
     assert first.key.decode() in first.greeting
     assert first.key.decode() not in second.greeting
+
+
+def cookie(access, token):
+    return {b"host": b"gradfit.example", b"cookie": f"a=b; {access.cookie}={token}".encode()}
+
+
+def test_a_session_is_good_until_it_ends_and_for_one_key():
+    access, until = Access(b"key", b"predict"), int(time.time()) + 60
+    token = access.session(until)
+    access.check("/jobs", cookie(access, token))
+    for wrong in (
+        access.session(until - 61),
+        token.replace(str(until), str(until + 1)),
+        Access(b"predict", None).session(until),
+        "key",
+        "é",
+        "",
+    ):
+        with pytest.raises(UnauthorizedError):
+            access.check("/jobs", cookie(access, wrong))
+    with pytest.raises(ForbiddenError, match="only ask for predictions"):
+        access.check("/jobs", cookie(access, token) | {b"authorization": b"Bearer predict"})
+
+
+def test_a_session_counts_only_on_the_servers_own_pages():
+    access = Access(b"key", None)
+    headers = cookie(access, access.session(time.time() + 60))
+    access.check("/jobs", headers | {b"origin": b"https://gradfit.example"})
+    proxied = {b"origin": b"https://outer.example", b"sec-fetch-site": b"same-origin"}
+    access.check("/jobs", headers | proxied)
+    for origin in (b"https://site.example", b"https://gradfit.example:81", b"null"):
+        with pytest.raises(ForbiddenError, match="other sites"):
+            access.check("/jobs", headers | {b"origin": origin, b"sec-fetch-site": b"same-site"})
 
 
 def test_the_two_keys(tmp_path):

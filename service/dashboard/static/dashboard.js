@@ -2,6 +2,7 @@
 
 const LEAST_PAUSE = 700;
 const one = (selector, within = document) => within.querySelector(selector);
+const liveParts = () => [...document.querySelectorAll("[data-live]")];
 const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
 
 function setUpUpload(form) {
@@ -93,7 +94,7 @@ async function load(address, options) {
 
 /** Copy the parts marked `data-live` from a newer page, each once its pictures are ready. */
 async function update(page) {
-  const parts = [...document.querySelectorAll("[data-live]")].map(async (part) => {
+  const parts = liveParts().map(async (part) => {
     const fresh = page.getElementById(part.id);
     if (!fresh || fresh.innerHTML === part.innerHTML) return;
     const copy = document.importNode(fresh, true);
@@ -128,11 +129,13 @@ async function follow(source) {
     changed = false;
     const started = performance.now();
     const page = await load(location.href);
-    if (page && !one("[data-follow]", page)) {
-      // Reloading a list would lose its ticks.
-      return one(".tick") ? update(page) : location.reload();
-    }
-    if (page) await update(page);
+    if (!page) continue;
+    const hasEnded = !one("[data-follow]", page);
+    const hasMoved = liveParts().some((part) => !page.getElementById(part.id));
+    // Reloading a list would lose its ticks.
+    if ((hasEnded || hasMoved) && !one(".tick :checked")) return location.reload();
+    await update(page);
+    if (hasEnded) return;
     // Drawing must leave the cores to training.
     pause = Math.max(LEAST_PAUSE, 3 * (performance.now() - started));
   }

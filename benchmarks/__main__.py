@@ -39,7 +39,8 @@ if unknown := set(chosen) - functions.keys():
     parser.error(f"there is no benchmark {', '.join(unknown)}")
 
 print(f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}")
-print("Each figure is a median, with its range. Memory is the peak resident in all processes.")
+print("Figures are medians, with their ranges. Memory is the sum of each process's resident peak,")
+print("so it counts mapped files, and a shared library once for each process.")
 verdicts = []
 for name in chosen:
     benchmark = pkgutil.resolve_name(functions[name])

@@ -45,5 +45,6 @@ def measure(folder: Path, server: Gradfit, rows: int) -> float:
 def scale(folder: Path, share: float) -> None:
     """A 4.7 GB CSV against a tenth of it: seconds, and the most anonymous memory of a process."""
     with serve(folder) as server:
+        server.api.upload("x\n1\n")  # waits for the server's assistant to start
         tenth, whole = (measure(folder, server, scaled(rows, share)) for rows in (10**6, 10**7))
     print(f"  upload and linear model: {whole / tenth:.1f}× the time for 10× the rows")

@@ -25,6 +25,7 @@ from tests.support.processes import GRADFIT, Gradfit, environment, eventually, s
 
 JOBS = 10_000
 LISTS = ["/jobs", "/jobs?limit=1000", "/jobs?status=failed", "/models", "/models/copy", "/metrics"]
+PAGES = ["/", "/ui/jobs", "/ui/models"]
 P99_TARGET, BUSY_SECONDS, PAUSE = 5, 5, 0.002
 
 
@@ -52,7 +53,7 @@ def postgres(folder: Path, scale: float) -> None:
 def _among_many(sheet: Sheet, server: Gradfit, added: int) -> None:
     api, content = server.api, shapes.numbers(1500, 10).to_csv(index=False)
     _copy_job(server, api.train(api.upload(content), "y"), added)
-    for path in LISTS:
+    for path in LISTS + PAGES:
         sheet.time(f"GET {path}", partial(fetch, api, path))
     sheet.time("gradfit list jobs", partial(_command, server, "list", "jobs"))
     dataset = sheet.time("upload 1,500 × 10", partial(api.upload, content))

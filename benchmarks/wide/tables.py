@@ -76,6 +76,7 @@ def epochs(_: Path, scale: float) -> None:
         job = sheet.time("train", partial(api.train, dataset, "y", training=training))
         for view in ("history?limit=10000", "events", "plots/loss.png", "plots/descent.svg"):
             sheet.time(f"GET {view}", partial(fetch, api, f"/jobs/{job['id']}/{view}"))
+        sheet.time("open the job's page", partial(fetch, api, f"/ui/jobs/{job['id']}"))
     sheet.show(f"{size:,} epochs", f"{10 * size:,} epochs")
 
 
@@ -125,6 +126,7 @@ def _as_file(
     content = write(table)
     dataset = sheet.time("upload", partial(api.upload, content))
     sheet.time("read a page of rows", partial(fetch, api, f"/datasets/{dataset['id']}/rows"))
+    sheet.time("open the dataset's page", partial(fetch, api, f"/ui/datasets/{dataset['id']}"))
     job = sheet.time("train a linear model", partial(api.train, dataset, "y"))
     sheet.time("predict the file", partial(_post, api, "/predict", content, model=job["model_id"]))
     return dataset, job
@@ -156,6 +158,8 @@ def _uses(api: Api, dataset: Any, job: Any, sample: pd.DataFrame) -> dict[str, C
 
     return {
         "read the model": get(""),
+        "open the model's page": partial(fetch, api, f"/ui/models/{model}"),
+        "open the job's page": partial(fetch, api, f"/ui/jobs/{job['id']}"),
         "predict one row": ask(rows=records[:1]),
         f"predict {BATCH} rows": ask(rows=records),
         f"explain {BATCH} rows": ask(rows=records, explain=True),

@@ -11,7 +11,7 @@ from models.columns import Column, ColumnProfile
 from models.encoder import Encoder
 from service.dashboard.rendering import Form
 
-MOST_CHOICES, CHOICES_A_FORM = 200, 20_000
+FEW_CHOICES, MOST_CHOICES, CHOICES_A_FORM = 5, 200, 20_000
 # Linux refuses a longer argument.
 LONGEST_ARGUMENT = 128 * 1024 - 1
 
@@ -34,7 +34,7 @@ class Field(NamedTuple):
 def make_fields(encoder: Encoder, profiles: list[ColumnProfile], form: Form | None) -> list[Field]:
     """Holding what was sent, or else a typical row."""
     levels = {f.column: f.code_of for f in encoder.categories if f.part is None}
-    most = min(MOST_CHOICES, CHOICES_A_FORM // max(len(levels), 1))
+    most = min(MOST_CHOICES, max(CHOICES_A_FORM // (len(levels) + 1), FEW_CHOICES))
     typical, fields = encoder.typical_row(), []
     # Medians and commonest levels look more like a real row than the model's own example does.
     for profile in profiles:

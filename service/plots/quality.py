@@ -55,7 +55,7 @@ def roc_curve(positive: Floats, scores: Floats) -> tuple[Floats, Floats]:
 
 def roc(canvas: Canvas, sample: Sample) -> None:
     axes, classes = canvas.axes, sample.classes
-    canvas.title("ROC curve" if len(classes) == 2 else "ROC curves, each class against the rest")
+    canvas.title("ROC curve" if len(classes) == 2 else "ROC, each class against the rest")
     _say_which_rows(canvas, sample)
     counts = np.bincount(sample.truth.astype(np.int64), minlength=len(classes))
     present = [index for index in np.argsort(-counts, kind="stable") if counts[index]]

@@ -15,7 +15,7 @@ from service.registry.schemas import LandscapeRead
 LOG_SCALE_RATIO = 100
 MOST_MARKERS = 60
 # Beyond these, the axis's own margins and ticks overflow.
-SMALLEST, LARGEST = 1e-150, 1e150
+SMALLEST, LARGEST = 1e-290, 1e290
 
 
 class Run(NamedTuple):
@@ -74,7 +74,9 @@ def _frame_losses(canvas: Canvas, runs: list[Run], query: LossPlot) -> None:
     axes = canvas.axes
     canvas.title(f"Loss by {query.per}")
     measures = {run.measure for run in runs}
-    name = canvas.label(measures.pop(), 0.4) if len(measures) == 1 else "loss"
+    name = (
+        canvas.label(measures.pop(), max(0.4, 190 / canvas.width)) if len(measures) == 1 else "loss"
+    )
     drawn = np.concatenate([[], *(np.asarray(line.get_ydata()) for line in axes.lines)])
     positive = drawn[drawn > SMALLEST]
     if not len(drawn):
@@ -84,16 +86,20 @@ def _frame_losses(canvas: Canvas, runs: list[Run], query: LossPlot) -> None:
     # A loss that can be negative, as Poisson's can, has no logarithm.
     can_be_log = len(positive) and drawn.min() >= 0 and query.scale != "linear"
     if can_be_log and (query.scale == "log" or positive.max() > LOG_SCALE_RATIO * positive.min()):
+        axes.set_autoscaley_on(False)
         axes.set_yscale("log")
-        margin = max((positive.max() / positive.min()) ** 0.05, 1.05)
-        axes.set_ylim(positive.min() / margin, positive.max() * margin)
+        low, high = np.log10([positive.min(), positive.max()])
+        margin = min(max(0.05 * (high - low), 0.02), 10)
+        axes.set_ylim(10 ** (low - margin), 10 ** (high + margin))
         # The default labels are written as mathematics, which is turned off.
         plain = FuncFormatter(lambda value, _: f"{value:g}")
         axes.yaxis.set_major_formatter(plain)
         axes.yaxis.set_minor_formatter(plain)
-        if positive.max() > 10 * positive.min():
+        if high - low > 1.5:
+            powers = np.array(MaxNLocator(7, integer=True).tick_values(low, high))
+            axes.set_yticks(10 ** powers[(powers >= low - margin) & (powers <= high + margin)])
             axes.yaxis.set_minor_locator(NullLocator())
-        name += " (log scale)"
+        canvas.title(f"Loss by {query.per}, on a log scale")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
     axes.set(xlabel=query.per, ylabel=name)
 

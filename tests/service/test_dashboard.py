@@ -187,12 +187,17 @@ def test_ambiguities_are_questions_and_a_refusal_keeps_the_form(browser, server,
         train(page, "grade", Epochs="many")
         expect(page.get_by_role("alert")).to_contain_text("training.epochs")
         expect(page.get_by_label("Column to predict")).to_have_value("grade")
-        train(page, "grade", Epochs="", Cross="3")
+        page.get_by_label("Tries both").check()
+        train(page, "grade", Epochs="2", Cross="3")
         page.get_by_label("Amounts").check()
         press(page, "Train")
         expect(page.get_by_text("over 3 folds")).to_be_visible()
         job = api.read(f"/jobs/{page.url.rpartition('/')[2]}")
         assert job["config"]["task"] == "regression"
+        expect(page.get_by_label("Models compared")).to_contain_text(
+            re.compile("Linear.*Neural", re.S)
+        )
+        expect(page.get_by_text("served", exact=True)).to_have_count(1)
         expect(page.locator(".tiles")).to_contain_text(f"{job['metrics']['spread']['mae']:.2g}")
 
 

@@ -11,9 +11,9 @@ from PIL import Image
 from sklearn import metrics
 from sklearn.model_selection import train_test_split
 
-from service.plots import fonts, quality
+from service.plots import fonts, quality, training
 from service.plots.canvas import NO_FONT, Canvas, render
-from service.plots.schemas import Look
+from service.plots.schemas import Look, LossPlot
 from tests.support.api import body, problem
 from tests.support.requirements import require
 from tests.support.tables import homes
@@ -32,8 +32,8 @@ def dataset(api):
 
 @pytest.fixture(scope="module")
 def regression(api, dataset):
-    training = {"optimizer": "sgd", "learning_rate": 0.1, "epochs": 40}
-    return api.train(dataset, "rent", features=["area", "rooms"], training=training, **HELD_OUT)
+    settings = {"optimizer": "sgd", "learning_rate": 0.1, "epochs": 40}
+    return api.train(dataset, "rent", features=["area", "rooms"], training=settings, **HELD_OUT)
 
 
 @pytest.fixture(scope="module")
@@ -144,8 +144,8 @@ def test_the_confusion_matrix_is_that_of_the_metrics_or_of_a_dataset(api, classi
 
 
 def test_overlaid_jobs_are_told_apart_by_their_settings(api, dataset, regression, classifier):
-    training = {"optimizer": "sgd", "learning_rate": 50, "epochs": 40}
-    asked = api.submit(dataset, "rent", features=["area", "rooms"], training=training, **HELD_OUT)
+    settings = {"optimizer": "sgd", "learning_rate": 50, "epochs": 40}
+    asked = api.submit(dataset, "rent", features=["area", "rooms"], training=settings, **HELD_OUT)
     ids = [regression["id"], api.wait(asked, "failed")["id"]]
     said = words(svg(api, "/plots/loss", job_id=ids))
     assert re.findall(r"\d\. plotted-rent, learning rate ([\d.]+)", said) == ["0.1", "50"]
@@ -153,6 +153,27 @@ def test_overlaid_jobs_are_told_apart_by_their_settings(api, dataset, regression
     assert "cannot be compared" not in said
     assert "cannot be compared" in words(svg(api, "/plots/loss", job_id=[ids[0], classifier["id"]]))
     assert "No losses" in words(svg(api, f"/jobs/{ids[0]}/plots/loss", until=0))
+
+
+@pytest.mark.parametrize(
+    ("losses", "is_log"),
+    [
+        ([1e-280, 1e280, 1e308], True),
+        ([1e260, 9e259], False),
+        ([5, 1e-9, 0], True),
+        ([9, 1e-3, -2], False),
+    ],
+)
+def test_extreme_losses_are_drawn(losses, is_log):
+    items = [
+        {"epoch": epoch, "train_loss": loss, "validation_loss": None}
+        for epoch, loss in enumerate(losses, 1)
+    ]
+    query = LossPlot()
+    picture = render(query, "svg", training.losses, training.Run("", items, "loss"), query).decode()
+    assert ("log scale" in picture) == is_log
+    assert "No losses" not in picture
+    assert ("are not drawn" in picture) == (max(losses) > 1e300)
 
 
 def test_a_plot_that_does_not_apply_says_why(api, regression, classifier):

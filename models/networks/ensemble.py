@@ -33,7 +33,7 @@ class Ensemble(Network):
         self.pieces = pieces
         _, curved, _, piece_count = pieces.table.shape
         curves = max(1, min(MOST_CURVES, CURVES_FOR_ALL_COLUMNS // max(curved, 1)))
-        self.curves = nn.Parameter(0.3 * torch.randn(members, curved, piece_count, curves))
+        self.curves = nn.Parameter(_normal(0.3, members, curved, piece_count, curves))
 
         one_hot, embedded = _divide_levels(levels)
         self.one_hot = nn.Buffer(
@@ -48,7 +48,7 @@ class Ensemble(Network):
         self.gates = nn.Parameter(torch.ones(members, inputs, 1))
         sizes = list(pairwise([inputs, *(spec.hidden or ()), outputs]))
         self.weights = nn.ParameterList(
-            torch.randn(members, fan_in, fan_out) * math.sqrt(4 / 3 / fan_in)
+            _normal(math.sqrt(4 / 3 / fan_in), members, fan_in, fan_out)
             for fan_in, fan_out in sizes
         )
         self.biases = nn.ParameterList(torch.zeros(members, 1, fan_out) for _, fan_out in sizes)
@@ -128,6 +128,12 @@ class Ensemble(Network):
         members, rows, width = like.shape
         draw = torch.randn((rows + members) * width, dtype=like.dtype, device=like.device)
         return draw.as_strided(like.shape, (width, width, 1))
+
+
+def _normal(deviation: float, *shape: int) -> Tensor:
+    weights = torch.empty(shape)
+    # A network is sized on the meta device, where any arithmetic makes torch load its compiler.
+    return weights if weights.is_meta else weights.normal_().mul_(deviation)
 
 
 def _divide_levels(levels: Sequence[range]) -> tuple[list[tuple[int, int]], list[int]]:

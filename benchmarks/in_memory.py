@@ -19,7 +19,7 @@ from models.predictor import Manifest
 from models.preprocessing import fit_encoder
 from models.rows import Rows
 from models.spec import JobSpec
-from models.target import split_table
+from models.target import read_target
 from models.train import train
 from tests.models.fitting import ALL_ROWS, Log
 
@@ -56,7 +56,7 @@ def _planned(folder: str, settings: str) -> tuple[pa.Table, list[ColumnProfile],
 @cache
 def _encoded(folder: str, settings: str) -> tuple[Manifest, Rows]:
     table, (*inputs, y), spec = _planned(folder, settings)
-    target, labelled, *_ = split_table(table, y, spec)
+    target, labelled = read_target(table, y, spec)
     encoder = fit_encoder(table, labelled.rows, inputs, spec)
     manifest = Manifest(spec=spec, encoder=encoder, target=target)
     return manifest, encode_rows(table, labelled, None, manifest, CPU)

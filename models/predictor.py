@@ -11,16 +11,20 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from models.cells import Cells, Floats
-from models.encoder import Encoder
-from models.errors import CellError, InvalidInputError, Notice
+from models.encoder import Encoded, Encoder
+from models.errors import CellError, InvalidInputError
 from models.intervals import Calibration
+from models.linear.design import affine
 from models.linear.problem import to_host
 from models.losses import Loss, build_loss
 from models.memory import stack_blocks
-from models.networks import Network
+from models.networks import Linear, Network
 from models.rows import Rows
 from models.spec import JobSpec
 from models.target import Target
+
+# Up to so many rows, calling torch at all costs more than a linear model's arithmetic.
+MOST_ROWS_IN_NUMPY = 16
 
 
 class Manifest(BaseModel, frozen=True):
@@ -43,8 +47,7 @@ class Manifest(BaseModel, frozen=True):
 class Prediction(NamedTuple):
     responses: Floats
     """(rows, 1) predicted numbers, or (rows, classes) probabilities."""
-    warnings: list[Notice]
-    encoded: tuple[Tensor, Tensor]
+    encoded: Encoded
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,28 @@ class Predictor:
         """The number of weights, which is also about the work that one row takes."""
         return sum(tensor.numel() for tensor in self.network.state_dict().values())
 
+    @cached_property
+    def _arrays(self) -> tuple[Floats, Floats] | None:
+        """Views of a linear model's weights."""
+        network = self.network
+        if isinstance(network, Linear) and network.weight.is_cpu and self.dtype is np.float64:
+            return network.weight.detach().numpy(), network.intercept.detach().numpy()
+        return None
+
     @np.errstate(over="ignore", invalid="ignore")
     def predict(self, cells: Cells) -> Prediction:
-        numbers, codes, warnings = self.manifest.encoder.encode(cells)
-        encoded = torch.from_numpy(numbers.astype(self.dtype, copy=False)), torch.from_numpy(codes)
-        responses = self.respond(self.outputs(*encoded))
+        numbers, codes, _ = encoded = self.manifest.encoder.encode(cells)
+        if len(numbers) <= MOST_ROWS_IN_NUMPY and self._arrays:
+            responses = self.respond(affine(numbers, codes, *self._arrays))
+        else:
+            responses = self.respond(self.outputs(*self.as_tensors(encoded)))
         if np.count_nonzero(np.isfinite(responses)) < responses.size:
             raise _overflow(responses)
-        return Prediction(responses, warnings, encoded)
+        return Prediction(responses, encoded)
+
+    def as_tensors(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
+        numbers = encoded.numbers.astype(self.dtype, copy=False)
+        return torch.from_numpy(numbers), torch.from_numpy(encoded.codes)
 
     def predict_rows(self, rows: Rows) -> Floats:
         blocks = rows.blocks(self.network.block_rows)
@@ -88,9 +105,12 @@ class Predictor:
             list(map(self.network.predict, torch.split(numbers, size), torch.split(codes, size)))
         )
 
-    def respond(self, outputs: Tensor) -> Floats:
-        target = self.manifest.target
-        responses: Floats = self.manifest.loss.response(to_host(outputs)).numpy()
+    def respond(self, outputs: Tensor | Floats) -> Floats:
+        target, loss = self.manifest.target, self.manifest.loss
+        if isinstance(outputs, np.ndarray) and type(loss).response is Loss.response:
+            responses = outputs
+        else:
+            responses = loss.response(to_host(torch.as_tensor(outputs))).numpy()
         if (target.scale, target.shift) == (1, 0):
             return responses
         return responses * target.scale + target.shift

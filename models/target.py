@@ -118,18 +118,3 @@ def training_weights(
         by_row = by_class[labelled.values.astype(np.int64)]
         weights = by_row if weights is None else weights * by_row
     return None if weights is None else weights / (float(weights.mean()) or 1.0)
-
-
-class Split(NamedTuple):
-    target: Target
-    everything: Labelled
-    training: Labelled
-    validation: Labelled | None
-
-
-def split_table(table: pa.Table, column: Column, spec: JobSpec) -> Split:
-    from models.partition import partition_table
-
-    parts = partition_table(table, column, spec)
-    held = parts.held_out() if parts.folds else None
-    return Split(parts.target, parts.everything, parts.training(), held)

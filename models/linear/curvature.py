@@ -15,7 +15,7 @@ from models.memory import rows_per_block
 from models.rows import Rows
 
 MAX_MATRIX_CELLS = 2560**2
-MAX_QR_WORK = 2e10
+MAX_QR_WORK, MAX_QR_FEATURES = 2e10, 512
 CAREFUL_CONDITION = 1e5
 # With few features and many classes, one product of all pairs of features serves every class.
 MOST_FEATURES_TO_PAIR, FEWEST_OUTPUTS_TO_PAIR = 64, 8
@@ -124,7 +124,7 @@ class MatrixCurvature:
                 return Factor(
                     scale * inverse.T, dead, int((~dead).sum()), condition > CAREFUL_CONDITION
                 )
-        if len(self._problem.rows) * size**2 <= MAX_QR_WORK:
+        if size <= MAX_QR_FEATURES and len(self._problem.rows) * size**2 <= MAX_QR_WORK:
             _, singular, right = torch.linalg.svd(self._triangular_root(scale))
             vectors, kept = right.T, singular > singular[0] * precision**0.77
         else:

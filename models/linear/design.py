@@ -1,27 +1,35 @@
 """Products with the design matrix X = [numbers | one-hot levels | 1], which is never formed."""
 
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from models.rows import Rows
 
+Array = TypeVar("Array", Tensor, NDArray[Any])
 
-def affine(numbers: Tensor, codes: Tensor, weight: Tensor, intercept: Tensor) -> Tensor:
-    """`weight` is (numeric features + levels, outputs)."""
+
+def affine(numbers: Array, codes: Array, weight: Array, intercept: Array) -> Array:
+    """`weight` is (numeric features + levels, outputs). Takes tensors, or NumPy's arrays."""
+    width = numbers.shape[1]
+    if not isinstance(numbers, Tensor) or torch.compiler.is_exporting():
+        # Without torch's fused kernels: NumPy has none, and ONNX would run a bag as a loop.
+        plain: Array = numbers @ weight[:width] + intercept
+        if codes.shape[1]:
+            is_level = codes < len(weight) - width
+            plain += (weight[width + codes * is_level] * is_level[..., None]).sum(1)
+        return plain
     if not codes.shape[1]:
         return torch.addmm(intercept, numbers, weight)
-    width = numbers.shape[1]
     outputs = torch.addmm(intercept, numbers, weight[:width])
     by_level = level_weights(weight, width)
-    if torch.compiler.is_exporting():
-        return outputs + by_level[codes].sum(1)  # ONNX would run a bag as a loop over the rows
     if weight.shape[1] == 1:  # a bag of single numbers is several times slower
-        return outputs + by_level.view(-1).index_select(0, codes.reshape(-1)).view(codes.shape).sum(
-            1, True
-        )
+        found = by_level.view(-1).index_select(0, codes.reshape(-1)).view(codes.shape)
+        return outputs + found.sum(1, keepdim=True)
     return outputs + functional.embedding_bag(codes, by_level, mode="sum")
 
 

@@ -6,15 +6,18 @@ peak; a spike, which sits on one frequent value, counts both sides. They never s
 
 import math
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 
 MOST_BINS, FEWEST_BINS = 48, 4
 BINS_FOR_ALL_COLUMNS = 768
 MOST_SPIKY_VALUES = 256
 ROWS_PER_SPIKY_VALUE = 100
 SAMPLE_CELLS, FEWEST_SAMPLE_ROWS = 2**22, 2000
+
+Singles = NDArray[np.float32]
 
 
 class Pieces(nn.Module):
@@ -39,37 +42,38 @@ def fit_pieces(sample: Tensor, rows: int) -> Pieces:
     """Longer and narrower tables get finer pieces."""
     wanted = min(16 * math.sqrt(rows / 2000), BINS_FOR_ALL_COLUMNS / max(sample.shape[1], 1))
     bins = int(min(max(wanted, FEWEST_BINS), MOST_BINS))
-    by_column = {index: _pieces_of(values, bins) for index, values in enumerate(sample.T)}
-    curved = {index: own for index, own in by_column.items() if own.numel()}
+    by_column = {index: _pieces_of(values, bins) for index, values in enumerate(sample.numpy().T)}
+    curved = {index: own for index, own in by_column.items() if own.size}
     table = torch.zeros(
         5, len(curved), 1, max((own.shape[1] for own in curved.values()), default=1)
     )
     for position, own in enumerate(curved.values()):
-        table[:4, position, 0, : own.shape[1]] = own
+        table[:4, position, 0, : own.shape[1]] = torch.from_numpy(own)
     pieces = Pieces(torch.tensor(list(curved), dtype=torch.int64), table)
     spread = sample[:: max(1, len(sample) // FEWEST_SAMPLE_ROWS)]
     pieces.table[4] = pieces(spread).mean(1, keepdim=True)
     return pieces
 
 
-def _pieces_of(column: Tensor, bins: int) -> Tensor:
+@np.errstate(all="ignore")  # unscaled values may overflow, which training then reports
+def _pieces_of(column: Singles, bins: int) -> Singles:
     """(peak | rise | fall | height, pieces), and none for a column that is already a switch."""
-    values, counts = torch.unique(column, return_counts=True)
+    values, counts = np.unique(column, return_counts=True)
     if len(values) < 3:
-        return torch.zeros(4, 0)
+        return np.zeros((4, 0), np.float32)
     # Quantiles in which a value weighs the root of its count, so that spikes do not eat the bins.
-    share = counts.double().sqrt().cumsum(0)
-    places = torch.searchsorted(share / share[-1], torch.linspace(0, 1, bins + 1).double())
-    knots = torch.unique(values[places.clamp(max=len(values) - 1)])
-    ones = torch.ones(len(knots) - 1)
-    ramps = torch.stack([knots[1:], _slope(knots.diff()), 0 * ones, 4 / len(ones) ** 0.5 * ones])
+    share = np.sqrt(counts).cumsum()
+    places = (share / share[-1]).searchsorted(np.linspace(0, 1, bins + 1))
+    knots = np.unique(values.take(places, mode="clip"))
+    ones = np.ones(len(knots) - 1, np.float32)
+    ramps = np.stack([knots[1:], _slope(np.diff(knots)), 0 * ones, 4 / len(ones) ** 0.5 * ones])
     if len(values) > min(MOST_SPIKY_VALUES, len(column) / ROWS_PER_SPIKY_VALUE):
         return ramps
-    gaps = functional.pad(values.diff(), (1, 1), value=math.inf)
-    slopes = _slope(torch.minimum(gaps[:-1], gaps[1:]))
-    spikes = torch.stack([values, slopes, slopes, torch.ones(len(values))])
-    return torch.cat([ramps, spikes[:, counts.argsort(descending=True, stable=True)[:bins]]], 1)
+    gaps = np.pad(np.diff(values), 1, constant_values=np.inf)
+    slopes = _slope(np.minimum(gaps[:-1], gaps[1:]))
+    spikes = np.stack([values, slopes, slopes, np.ones_like(values)])
+    return np.hstack([ramps, spikes[:, np.argsort(-counts, kind="stable")[:bins]]])
 
 
-def _slope(width: Tensor) -> Tensor:
-    return width.clamp(min=1e-12).reciprocal()
+def _slope(width: Singles) -> Singles:
+    return np.reciprocal(width.clip(min=1e-12))

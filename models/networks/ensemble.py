@@ -85,7 +85,9 @@ class Ensemble(Network):
         (weight, bias), *layers = zip(
             self.weights.parameters(), self.biases.parameters(), strict=True
         )
-        values = torch.baddbmm(bias, values, weight * self.gates)
+        # The gates go on whichever is likely the smaller: a batch's weights, or a request's rows.
+        gated = (values, weight * self.gates) if self.training else (values * self.gates.mT, weight)
+        values = torch.baddbmm(bias, *gated)
         for weight, bias in layers:
             values = self.activation.forward(values)
             values = torch.baddbmm(bias, self.dropout(values) if self.dropout.p else values, weight)

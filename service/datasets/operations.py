@@ -9,7 +9,6 @@ from service import garbage
 from service.assistants import reading_limits
 from service.context import Context
 from service.datasets import files
-from service.datasets.lookup import find_dataset as find_dataset
 from service.datasets.schemas import (
     DatasetQuery,
     DatasetRead,

@@ -9,6 +9,7 @@ import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pandas  # noqa: F401 - or pyarrow would import it during the first request
 import sqlalchemy as sa
 from anyio import to_thread
 from cachetools import LRUCache
@@ -19,7 +20,7 @@ from service.database import Database
 from service.predictions.json_input import JsonReader
 from service.reading import Parsing
 from service.registry import files
-from service.registry.operations import find_model
+from service.registry.lookup import find_model
 from service.resources import resources
 from service.storage import Storage
 

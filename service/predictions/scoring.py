@@ -27,9 +27,9 @@ class Scored(NamedTuple):
 
 
 def score(model: ServedModel, given: Input, options: Options) -> Scored:
-    manifest = model.predictor.manifest
+    predictor, manifest = model.predictor, model.predictor.manifest
     classes = manifest.target.classes
-    responses, warnings, encoded = model.predictor.predict(given.cells)
+    responses, encoded = predictor.predict(given.cells)
 
     chosen = intervals = None
     if options.threshold is not None:
@@ -49,5 +49,7 @@ def score(model: ServedModel, given: Input, options: Options) -> Scored:
         )
         if manifest.spec.model.loss == "poisson":
             intervals = intervals.clip(min=0)
-    explanation = explain(model.predictor, *encoded) if options.explain else None
-    return Scored(model, options, given.ids, responses, chosen, intervals, explanation, warnings)
+    explanation = explain(predictor, *predictor.as_tensors(encoded)) if options.explain else None
+    return Scored(
+        model, options, given.ids, responses, chosen, intervals, explanation, encoded.warnings
+    )

@@ -15,7 +15,7 @@ from models.evaluation import evaluate, evaluate_constant
 from models.memory import rows_per_block, spans, stack_blocks
 from models.target import Labelled, as_labels
 from service.datasets.files import as_json_rows, open_table
-from service.datasets.operations import find_dataset
+from service.datasets.lookup import find_dataset
 from service.errors import ConflictError
 from service.predictions.cache import ServedModel, own_models
 from service.predictions.json_input import Input, missing_features

@@ -10,8 +10,7 @@ from service.database import upsert
 from service.errors import ConflictError, not_found
 from service.pages import Page, paginate
 from service.registry import files
-from service.registry.lookup import find_model as find_model
-from service.registry.lookup import matching
+from service.registry.lookup import find_model, matching
 from service.registry.schemas import ModelQuery, ModelRead, ModelSummary
 from service.registry.tables import Alias, Model
 

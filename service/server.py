@@ -79,7 +79,10 @@ def _greeting(settings: Settings, listener: socket.socket, access: Access) -> st
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    lines = [f"gradfit is ready. Swagger UI: http://{address}/docs", f"Data: {settings.data_dir}"]
+    lines = [
+        f"gradfit is ready. Dashboard: http://{address}/  Swagger UI: http://{address}/docs",
+        f"Data: {settings.data_dir}",
+    ]
     return "\n".join([*lines, access.greeting]).strip()
 
 

@@ -1,4 +1,6 @@
 import os
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -36,19 +38,35 @@ def postgres():
         yield cluster
 
 
+def default_database():
+    return None
+
+
 @pytest.fixture(scope="session", params=["sqlite", "postgres"])
 def new_database(request):
     """Makes the URL of an empty database; None stands for the default SQLite file."""
     if request.param == "sqlite":
-        return lambda: None
+        return default_database
     return request.getfixturevalue("postgres").new_database
 
 
 @pytest.fixture(scope="session")
-def server(new_database, tmp_path_factory):
+def server_on(tmp_path_factory):
+    """Servers outlast the fixtures below, which are made anew whenever the database alternates."""
+    with ExitStack() as stack:
+
+        @cache
+        def started(new_database):
+            folder = tmp_path_factory.mktemp("server")
+            return stack.enter_context(serve(folder, database_url=new_database()))
+
+        yield started
+
+
+@pytest.fixture(scope="session")
+def server(server_on, new_database):
     """One `gradfit serve` on each database, for the tests that do it no harm."""
-    with serve(tmp_path_factory.mktemp("server"), database_url=new_database()) as running:
-        yield running
+    return server_on(new_database)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,12 @@
 """What a job learns from: its table, any validation dataset, and any model to continue from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from models.cells import Level
 from models.columns import Column, ColumnProfile
 from models.errors import InvalidInputError
 from models.predictor import Predictor
@@ -13,8 +14,9 @@ from models.selection import check_sample_weight
 from models.spec import JobSpec
 from service.datasets.files import open_table
 from service.datasets.tables import Dataset
+from service.jobs.submission import profiles_of
 from service.predictions.cache import own_models
-from service.predictions.stored import _Source
+from service.predictions.retyping import StoredDataset
 from service.resources import resources
 
 
@@ -34,23 +36,26 @@ def gather_source(dataset: Dataset, columns: Sequence[ColumnProfile], spec: JobS
         start = own_models().load(spec.warm_start).predictor
         manifest = start.manifest
         wanted |= {c.name: c for c in (*manifest.encoder.inputs, manifest.target.column)}
-        stored = _Source(dataset.id)
+        stored = StoredDataset(dataset.id)
         stored.check(manifest.encoder, spec.target)
         table = pa.table({n: stored.column(c, slice(0, dataset.rows)) for n, c in wanted.items()})
         columns = [c.model_copy(update=dict(wanted.get(c.name, {}))) for c in columns]
     if spec.validation.dataset_id is None:
         return Source(table, columns, 0, start)
     own = table.select(list(wanted))
-    extra = _validation_rows(_Source(spec.validation.dataset_id), own, wanted, spec)
+    extra = _validation_rows(StoredDataset(spec.validation.dataset_id), own, wanted, spec)
     return Source(pa.concat_tables([own, extra]), columns, extra.num_rows, start)
 
 
 def _validation_rows(
-    stored: _Source, own: pa.Table, wanted: dict[str, Column], spec: JobSpec
+    stored: StoredDataset, own: pa.Table, wanted: dict[str, Column], spec: JobSpec
 ) -> pa.Table:
     """In the types of the training table, and without a target where its class is a new one."""
-    rows, found = stored.dataset.rows, {column.name: column for column in stored.dataset.columns}
+    rows, found = stored.dataset.rows, {c.name: c for c in profiles_of(stored.dataset)}
     check_sample_weight(spec, found)
+    for name, column in wanted.items():
+        if name in found:
+            stored.refuse_lost_levels(column, _levels(own[name]))
     cells = {
         name: stored.column(column, slice(0, rows)) if name in found else pa.nulls(rows)
         for name, column in wanted.items()
@@ -63,3 +68,8 @@ def _validation_rows(
         detail = f"No row of the validation dataset has a value of {spec.target!r} to compare with."
         raise InvalidInputError("invalid_target", detail)
     return extra.set_column(extra.column_names.index(spec.target), spec.target, target)
+
+
+def _levels(cells: pa.ChunkedArray) -> Iterator[Level]:
+    """Lazily, since few columns need theirs looked at."""
+    yield from pc.unique(cells).to_pylist()

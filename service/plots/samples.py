@@ -14,8 +14,9 @@ from models.splits import Indexes, Mask
 from models.target import Label
 from service.errors import NotFoundError
 from service.predictions.cache import own_models
+from service.predictions.retyping import StoredDataset
 from service.predictions.schemas import Options
-from service.predictions.stored import _Source, _truth
+from service.predictions.stored import score_span
 from service.registry.landscapes import dataset_gone
 from service.registry.schemas import ModelRead
 
@@ -57,10 +58,10 @@ def draw_sample(model: ModelRead, dataset: str | None) -> Sample:
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
     source.table = _take(source.table.select([target, *(c.name for c in encoder.inputs)]), rows)
     try:
-        truth = _truth(served, source, slice(0, len(rows)))
+        truth = source.truth(manifest.target, slice(0, len(rows)))
         if not (known := ~np.isnan(truth)).any():
             raise _no_target(target)
-        responses = source.score(served, slice(0, len(rows)), Options()).responses
+        responses = score_span(source, served, slice(0, len(rows)), Options()).responses
     except InvalidInputError as error:
         raise _renumbered(error, rows) from None
 
@@ -97,11 +98,11 @@ def _no_target(target: str) -> InvalidInputError:
     return InvalidInputError("invalid_target", detail)
 
 
-def _open(model: ModelRead, dataset: str | None) -> _Source:
+def _open(model: ModelRead, dataset: str | None) -> StoredDataset:
     if dataset is not None:
-        return _Source(dataset)
+        return StoredDataset(dataset)
     try:
-        return _Source(model.lineage.dataset.id)
+        return StoredDataset(model.lineage.dataset.id)
     except NotFoundError:
         raise dataset_gone(" Name another with ?dataset_id=.") from None
 

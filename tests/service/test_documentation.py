@@ -1,16 +1,15 @@
 """The OpenAPI document, and Swagger UI in a real browser."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import chromium, visit
 from tests.support.processes import serve
-from tests.support.requirements import require
 
 KEY = "a-key-for-the-browser"
 
@@ -70,12 +69,7 @@ def test_every_example_runs_as_it_stands(keyed):
 
 
 def test_swagger_ui_goes_from_a_key_to_a_prediction_with_no_other_host(keyed):
-    chromium = require(shutil.which("chromium"), "Chromium is not installed")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        addresses, errors = [], []
-        page.on("request", lambda request: addresses.append(request.url))
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    with chromium() as browser, visit(browser, keyed.url) as page:
         page.goto(f"{keyed.url}/docs")
         page.get_by_role("button", name="Authorize", exact=True).click()
         page.locator(".modal-ux input").fill(KEY)
@@ -103,8 +97,6 @@ def test_swagger_ui_goes_from_a_key_to_a_prediction_with_no_other_host(keyed):
         answer = execute("/predict")
     assert answer["model_id"] == job["model_id"]
     assert 900 < answer["predictions"][0] < 1200
-    assert errors == []
-    assert [url for url in addresses if not url.startswith((keyed.url, "data:", "blob:"))] == []
 
 
 def test_generated_requests_meet_no_5xx_and_no_reply_outside_the_schema(keyed, tmp_path):

@@ -26,7 +26,7 @@ def plan_validation(
 ) -> ValidationSpec:
     """`rows` have a target. It is left open only for an ensemble that its members validate."""
     units = _count_units(asked, columns, rows)
-    if asked.folds and units < asked.folds:
+    if asked.folds and units < asked.folds and not asked.reserve:
         raise too_few("rows, groups or later times", units, asked.folds)
     if not asked.is_open:
         refit = bool(asked.folds) if asked.refit is None else asked.refit
@@ -73,12 +73,17 @@ def _count_units(asked: ValidationSpec, columns: Mapping[str, ColumnProfile], ro
     """At most how many folds the table could be divided into."""
     if asked.group is not None:
         column = find_column(columns, asked.group, "validation.group")
-        return rows if column.distinct is None else min(rows, column.distinct + column.missing)
+        return min(rows, _surely_left(asked, (column.distinct or rows) + column.missing))
     if asked.time is not None:
         column = find_column(columns, asked.time, "validation.time")
         if column.type not in ("datetime", "number"):
             raise conflict(
                 f"validation.time needs dates or numbers, and {column.name!r} holds neither."
             )
-        return min(rows, column.distinct or rows) - 1
+        return min(rows, _surely_left(asked, column.distinct or rows)) - 1
     return rows
+
+
+def _surely_left(asked: ValidationSpec, units: int) -> int:
+    """The reserve is a share of the rows, and may take more than that share of groups or times."""
+    return units - min(held_out_count(units, 2 * asked.reserve), units // 2)

@@ -15,13 +15,17 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
     errors: list[float] = Field(min_length=1)
     """Absolute errors in rising order, thinned evenly if there were many."""
 
+    @property
+    def highest_level(self) -> float:
+        return len(self.errors) / (len(self.errors) + 1)
+
     def half_width(self, level: float) -> float:
         count = len(self.errors)
         rank = math.ceil(round((count + 1) * level, 9))
         if rank > count:
             raise InvalidInputError(
                 "interval_unavailable",
-                f"This model's held-out rows support levels up to {count / (count + 1):.4g}. "
+                f"This model's held-out rows support levels up to {self.highest_level:.4g}. "
                 "Ask for a lower one.",
             )
         return self.errors[max(rank, 1) - 1]

@@ -19,7 +19,6 @@ from models.splits import (
     Divider,
     FoldNumbers,
     Indexes,
-    too_few,
 )
 from models.target import Labelled, Target, read_target, relabel
 
@@ -31,6 +30,7 @@ class Partition:
     fold: FoldNumbers
     """For each row. Holding rows out once is a single fold."""
     folds: int
+    """0 if no row is held out."""
     in_order: bool
     """A fold trains only on the rows before it."""
 
@@ -72,6 +72,7 @@ def partition_table(
         return AtRandom(len(part.rows), spec.seed)
 
     if validation.reserve:
+        # The very rows that a `fraction` would hold out, on which a search relies.
         own = labelled.rows < end
         kept = ~own
         kept[own] = ~divider(labelled.where(own)).hold_out(validation.reserve)
@@ -91,13 +92,15 @@ def _checked(target: Target, labelled: Labelled, fold: FoldNumbers, spec: JobSpe
     count, in_order = spec.validation.folds or 1, spec.validation.time is not None
     never_held, *sizes = np.bincount(fold - NO_FOLD, minlength=count + 1).tolist()
     if not (never_held if in_order else len(fold) - max(sizes)):
-        raise InvalidInputError(
-            "invalid_weights",
-            "Every training row has a weight of 0. Give more rows a weight, or hold fewer out.",
-        )
-    if count > 1 and not all(sizes):
-        raise too_few("folds with a row that counts", count - sizes.count(0), count)
+        raise _weightless("Every training row has", "hold fewer out")
+    if spec.validation.holds_out and not all(sizes):
+        raise _weightless("All the held-out rows, or those of a fold, have", "hold others out")
     return Partition(target, labelled, fold, count if all(sizes) else 0, in_order)
+
+
+def _weightless(subject: str, remedy: str) -> InvalidInputError:
+    detail = f"{subject} a weight of 0. Give more rows a weight, or {remedy}."
+    return InvalidInputError("invalid_weights", detail)
 
 
 def _groups(cells: pa.ChunkedArray) -> Indexes:

@@ -17,6 +17,7 @@ from models.spec import (
     Task,
     TrainingSpec,
 )
+from models.splits import too_few
 from models.target import as_labels, weights_by_class
 
 FEWEST_ROWS_TO_POOL = 100
@@ -139,6 +140,8 @@ class _Planner:
         fewest_rows = training_rows(validation, self.rows)
         served_rows = self.rows if validation.refit else fewest_rows
         # Each member needs a row to hold out.
+        if self.spec.warm_start and fewest_rows < self.members:
+            raise too_few("training rows, one for each member", fewest_rows, self.members)
         self.members = min(self.members, fewest_rows)
         recipe = (ensemble_recipe if self.members > 1 else plain_recipe)(served_rows)
         least = 2 if self.rows >= FEWEST_ROWS_TO_POOL else 1

@@ -36,7 +36,7 @@ class Run(NamedTuple):
     fit: Fit
     held_out: Answered | None
     kept: Encoded | None
-    """The rows that the served weights learn from, if this fit has encoded them."""
+    """The rows that the served weights learn from, be those this fit's or a refit's."""
 
 
 class Validated(NamedTuple):
@@ -84,7 +84,7 @@ class Trainer:
     def serve(self, validated: Validated) -> Run:
         """The first fit, or a last one on all rows."""
         spec, first = validated.spec, validated.first
-        if not (refits_apart(spec) and validated.held_out):
+        if not refits_apart(spec):
             return first
         manifest, network = first.fit.predictor.manifest, first.fit.predictor.network
         if first.kept:

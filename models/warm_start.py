@@ -25,8 +25,13 @@ def continue_from(
         before["training"] = {}
     before["training"] |= {"device": "auto"}
     before["model"] |= {"init": None}
-    if "validation" in given or not same_dataset:
+    if "validation" in given:
         before["validation"] = {}
+    elif not same_dataset:
+        before["validation"] = earlier.validation.model_dump(include={"group", "time"})
+    # Left open, it is on again wherever rows are held out and the epochs are open too.
+    if earlier.training.early_stopping and not (same_dataset and _kept_rows_out(earlier)):
+        before["training"] |= {"early_stopping": None}
     spec = JobSpec.model_validate(_lay_over(before | {"exclude": []}, given))
     changed = [name for name in FIXED if getattr(spec, name) != getattr(earlier, name)]
     changed += [
@@ -48,15 +53,19 @@ def continue_from(
             "The earlier model learnt from the rows that this job would hold out. Leave "
             "validation and seed out, or name a validation.dataset_id."
         )
-    return spec.model_copy(update={"validation": ValidationSpec(fraction=0)}), []
+    nothing = spec.validation.model_copy(update={"fraction": 0.0, "folds": None, "refit": None})
+    return spec.model_copy(update={"validation": nothing}), []
 
 
 def _holds_out_unseen_rows(spec: JobSpec, earlier: JobSpec) -> bool:
     def division(job: JobSpec) -> tuple[int, ValidationSpec]:
         return job.seed, job.validation.model_copy(update={"refit": None})
 
-    kept_out = earlier.validates_by_members or not (earlier.refits or earlier.validation.folds)
-    return kept_out and division(spec) == division(earlier)
+    return _kept_rows_out(earlier) and division(spec) == division(earlier)
+
+
+def _kept_rows_out(job: JobSpec) -> bool:
+    return job.validates_by_members or not (job.refits or job.validation.folds)
 
 
 def _lay_over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

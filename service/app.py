@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.exceptions import HTTPException
 
 from service import health
+from service.assistants import Assistants
 from service.context import open_context
 from service.dashboard import routes as dashboard
 from service.database import Database
@@ -50,10 +51,12 @@ TAGS = (
 )
 
 
-def create_app(settings: Settings, database: Database, access: Access) -> FastAPI:
+def create_app(
+    settings: Settings, database: Database, access: Access, process_id: str, assistants: Assistants
+) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with open_context(settings, database) as app.state.context:
+        async with open_context(settings, database, process_id, assistants) as app.state.context:
             yield
 
     # Requests are the unit of parallel work here; the other cores belong to training.
@@ -85,7 +88,7 @@ def create_app(settings: Settings, database: Database, access: Access) -> FastAP
         dashboard,
     ):
         app.include_router(feature.router)
-    openapi.complete(app.openapi(), bodies=[PredictRequest, mlflow.Invocation, InferRequest])
+    openapi.complete_on_demand(app, bodies=[PredictRequest, mlflow.Invocation, InferRequest])
 
     app.state.access = access
     app.state.metrics = CollectorRegistry()

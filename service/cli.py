@@ -1,5 +1,6 @@
 """The `gradfit` command. Heavy modules are imported by the commands that need them."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,6 +40,7 @@ def serve(
 ) -> None:
     """Start the API and a worker."""
     with _running(host=host, port=port, data_dir=data_dir) as settings:
+        gc.disable()  # until the libraries are loaded, which makes no garbage
         from service import server
 
         server.serve(settings, with_worker=worker)

@@ -3,16 +3,14 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from service import changes
 from service.assistants import Assistants
 from service.database import Database
-from service.ids import new_id
 from service.jobs.queue import Queue
 from service.predictions.cache import ModelCache
-from service.scratch import own_scratch
 from service.settings import Settings
 from service.storage import Storage, open_storage
 
@@ -57,24 +55,24 @@ class Context:
 
 
 @asynccontextmanager
-async def open_context(settings: Settings, database: Database) -> AsyncIterator[Context]:
-    process_id, storage, loop = new_id("api"), open_storage(settings), asyncio.get_running_loop()
-    with ExitStack() as stack:
-        stack.enter_context(own_scratch(settings, process_id))
-        context = Context(
-            process_id=process_id,
-            settings=settings,
-            database=database,
-            storage=storage,
-            queue=Queue(database),
-            assistants=stack.enter_context(closing(Assistants())),
-            models=ModelCache(database, storage, settings.model_cache_bytes),
-            changes=ChangeSignal(),
-        )
+async def open_context(
+    settings: Settings, database: Database, process_id: str, assistants: Assistants
+) -> AsyncIterator[Context]:
+    storage, loop = open_storage(settings), asyncio.get_running_loop()
+    context = Context(
+        process_id=process_id,
+        settings=settings,
+        database=database,
+        storage=storage,
+        queue=Queue(database),
+        assistants=assistants,
+        models=ModelCache(database, storage, settings.model_cache_bytes),
+        changes=ChangeSignal(),
+    )
 
-        def on_change() -> None:
-            context.models.forget_references()
-            loop.call_soon_threadsafe(context.changes.fire)
+    def on_change() -> None:
+        context.models.forget_references()
+        loop.call_soon_threadsafe(context.changes.fire)
 
-        stack.enter_context(changes.watch(database, on_change))
+    with changes.watch(database, on_change):
         yield context

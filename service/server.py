@@ -7,18 +7,20 @@ import socket
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 
 import structlog
 import uvicorn
 
 from service import garbage
+from service.assistants import Assistants
 from service.children import start_process
 from service.database import Database
 from service.errors import StartupError
 from service.http.access import Access, configure_access
+from service.ids import new_id
 from service.schema import migrate
-from service.scratch import sweep
+from service.scratch import own_scratch, sweep
 from service.settings import Settings
 from service.storage import open_storage
 
@@ -39,12 +41,15 @@ def serve(settings: Settings, with_worker: bool) -> None:
         with sweep(settings, "api") as dead, database.begin() as session:
             garbage.abandon(session, dead)
 
-        with _supervised_worker() if with_worker else nullcontext() as worker_ready:
-            gc.disable()  # until the libraries are loaded
-            from service.app import create_app  # loads torch, while the worker does too
+        with (
+            _supervised_worker() if with_worker else nullcontext() as worker_ready,
+            own_scratch(settings, process_id := new_id("api")),
+            closing(Assistants()) as assistants,
+        ):
+            from service.app import create_app  # loads torch, while the nurseries do too
 
             config = uvicorn.Config(
-                create_app(settings, database, access),
+                create_app(settings, database, access, process_id, assistants),
                 log_config=None,
                 access_log=False,
                 server_header=False,
@@ -56,6 +61,7 @@ def serve(settings: Settings, with_worker: bool) -> None:
             )
             if worker_ready:
                 worker_ready.wait()
+            assistants.call(os.getpid)  # so that "ready" holds for the first upload too
             _Server(config, _greeting(settings, listener, access)).run([listener])
 
 

@@ -32,10 +32,16 @@ def public_data():
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def lasting():
+    """One stack for the whole run, so that servers stop before their database does."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def postgres(lasting):
     require(find_postgres(), "Postgres is not installed")
-    with Postgres() as cluster:
-        yield cluster
+    return lasting.enter_context(Postgres())
 
 
 def default_database():
@@ -51,16 +57,15 @@ def new_database(request):
 
 
 @pytest.fixture(scope="session")
-def server_on(tmp_path_factory):
+def server_on(lasting, tmp_path_factory):
     """Servers outlast the fixtures below, which are made anew whenever the database alternates."""
-    with ExitStack() as stack:
 
-        @cache
-        def started(new_database):
-            folder = tmp_path_factory.mktemp("server")
-            return stack.enter_context(serve(folder, database_url=new_database()))
+    @cache
+    def started(new_database):
+        folder = tmp_path_factory.mktemp("server")
+        return lasting.enter_context(serve(folder, database_url=new_database()))
 
-        yield started
+    return started
 
 
 @pytest.fixture(scope="session")

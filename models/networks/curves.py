@@ -76,4 +76,4 @@ def _pieces_of(column: Singles, bins: int) -> Singles:
 
 
 def _slope(width: Singles) -> Singles:
-    return 1 / width.clip(min=1e-12)
+    return np.asarray(1 / width.clip(min=1e-12))

@@ -52,6 +52,8 @@ def predict(
     with connect(as_json) as server, ExitStack() as stack:
         options.check_source(file, dataset, read)
         output = None if output == Path("-") else output
+        if as_json and output and media_type_of(output) != JSON:
+            raise misuse(f"--json writes JSON, which {output} is not named for.")
         accept = JSON if as_json else media_type_of(output)
         asked = {"id_column": id_column, "interval": interval, "threshold": threshold}
         query = [*options.given(asked), ("explain", explain)]

@@ -68,7 +68,10 @@ def describe_model(
         dataset = session.get(Dataset, model.lineage.dataset.id)
     manifest = context.models.load(model.id).predictor.manifest
     fields = trying.make_fields(manifest.encoder, profiles_of(dataset) if dataset else [], form)
-    options = {"interval": INTERVAL} if manifest.calibration else {}
+    calibration = manifest.calibration
+    options = (
+        {"interval": INTERVAL} if calibration and calibration.highest_level >= INTERVAL else {}
+    )
     row = {field.column.name: field.read() for field in fields}
     body = trying.as_json(
         {"model": f"{model.name}:{model.version}", "rows": [row], "explain": True, **options}

@@ -45,5 +45,7 @@ async def sign_in(request: Request, next: str = "/") -> Response:
 def sign_out(request: Request) -> Response:
     refuse_other_pages(dict(request.scope["headers"]))
     response = see(SIGN_IN)
-    response.delete_cookie(access_of(request).cookie)
+    # Its name follows from the key, so it is told only to those who have it.
+    if (cookie := access_of(request).cookie) in request.cookies:
+        response.delete_cookie(cookie)
     return response

@@ -79,8 +79,10 @@ def delete_dataset(session: Session, dataset_id: str) -> None:
     deletion = sa.delete(Dataset).where(Dataset.id == dataset_id).returning(Dataset.id)
     if not is_id(dataset_id) or not session.scalar(deletion):
         raise not_found("dataset", dataset_id)
-    for kind in (Search, Job):
-        users = sa.select(kind.id).where(kind.dataset_id == dataset_id, kind.status.in_(ACTIVE))
+    for kind, settings in ((Search, Search.job), (Job, Job.config)):
+        validates_on = settings["validation"]["dataset_id"].as_string()
+        needs = (kind.dataset_id == dataset_id) | (validates_on == dataset_id)
+        users = sa.select(kind.id).where(kind.status.in_(ACTIVE), needs)
         if user := session.scalar(users.limit(1)):
             detail = f"{kind.__name__} {user} needs this dataset. Wait for it or cancel it first."
             raise ConflictError("dataset_in_use", detail)

@@ -1,8 +1,10 @@
 """The parts of the OpenAPI document that FastAPI cannot work out."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
@@ -29,7 +31,19 @@ def query_parameters(model: type[BaseModel]) -> list[dict[str, Any]]:
     ]
 
 
-def complete(document: dict[str, Any], bodies: Sequence[type[BaseModel]]) -> None:
+def complete_on_demand(app: FastAPI, bodies: Sequence[type[BaseModel]]) -> None:
+    """Describing every route would add most of a second to each start."""
+    generate = app.openapi
+
+    @cache
+    def completed() -> dict[str, Any]:
+        _complete(document := generate(), bodies)
+        return document
+
+    app.openapi = completed  # type: ignore[method-assign]
+
+
+def _complete(document: dict[str, Any], bodies: Sequence[type[BaseModel]]) -> None:
     """Add the problem format, the key, and the `bodies` that routes parse by themselves."""
     components = document["components"]
     models: list[type[BaseModel]] = [Problem, *bodies]

@@ -44,7 +44,8 @@ def overlay(file_format: Format, query: OverlayPlot) -> bytes:
 def descent(file_format: Format, query: DescentPlot, job_id: str) -> bytes:
     job, items = _history(job_id, query.per)
     if job.model_id is None:
-        raise ConflictError("no_model", f"This needs the job's model, and the job is {job.status}.")
+        reason = "a search's trial keeps none" if job.is_trial else f"the job is {job.status}"
+        raise ConflictError("no_model", f"This needs the job's model, and {reason}.")
     visited = [item["weights"] for item in items if "weights" in item]
     route = landscapes.descent(job.model_id, visited, query.x, query.y)
     return render(query, file_format, training.descent, route)

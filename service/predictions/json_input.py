@@ -16,7 +16,7 @@ import pyarrow as pa
 from models.cells import Cells, Floats, Values
 from models.columns import Column
 from models.encoder import Encoder
-from models.errors import CellError, InvalidInputError, quote_names
+from models.errors import CellError, InvalidInputError, Notice, quote_names
 from service.reading import read_values
 
 
@@ -24,6 +24,7 @@ class Input(NamedTuple):
     cells: Cells
     ids: Any = None
     """The values of `id_column`: a list, or an Arrow array."""
+    warnings: Sequence[Notice] = ()
 
 
 class SlowInputError(Exception):

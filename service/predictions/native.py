@@ -42,8 +42,9 @@ def parse_file(media_type: str, query: FileQuery, path: Path) -> Question:
         wanted = list(inputs)
         if name is not None and name not in (column.name for column in inputs):
             wanted.append(Column(name=name, type="text"))
-        table = read_columns(path, wanted, query, limits, model.parsing)
-        return Input(cells_from_table(table, inputs), None if name is None else _ids(table[name]))
+        table, warnings = read_columns(path, wanted, query, limits, model.parsing)
+        ids = None if name is None else _ids(table[name])
+        return Input(cells_from_table(table, inputs), ids, warnings)
 
     return Question(query.model, query, read, partial(write_reply, media_type=media_type))
 

@@ -101,9 +101,7 @@ def table_headers(model_id: str, warnings: list[Notice]) -> dict[str, str]:
     listed = [warning.model_dump() for warning in warnings]
     while len(json.dumps(listed)) > MAX_WARNINGS_HEADER:
         listed.pop()
-    # DEL is the one ASCII character that JSON leaves bare and a header may not hold.
-    text = json.dumps(listed).replace("\x7f", "\\u007f")
-    return {"Gradfit-Model-Id": model_id, "Gradfit-Warnings": text}
+    return {"Gradfit-Model-Id": model_id, "Gradfit-Warnings": json.dumps(listed)}
 
 
 class TableWriter:

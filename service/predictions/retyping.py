@@ -74,7 +74,16 @@ class StoredDataset:
     def column(self, wanted: Column, span: slice) -> pa.Array | pa.ChunkedArray:
         """The dataset typed its columns by itself, and may have done so unlike the model's."""
         stored, cells = self._stored[wanted.name], self.table[wanted.name][span]
-        if stored.type == wanted.type and not (wanted.notation.missing and wanted.type in LABELS):
+        units = {stored.notation.unit, wanted.notation.unit} - {None}
+        if len(units) > 1:
+            raise ConflictError(
+                "type_conflict",
+                f"The dataset holds {wanted.name!r} in {stored.notation.unit}, and the model takes "
+                f"{wanted.notation.unit}. Convert the column.",
+            )
+        # The encoder knows the markers of missing numbers, and no others.
+        has_markers = wanted.notation.missing and wanted.type in (*LABELS, "datetime")
+        if stored.type == wanted.type and not has_markers:
             return cells
         distinct = pc.unique(cells)
         places = pc.index_in(cells, distinct)

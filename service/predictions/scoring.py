@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from models.cells import Floats
-from models.errors import InvalidInputError, Notice
+from models.errors import MAX_REPORTED, InvalidInputError, Notice
 from models.explanation import Explanation, explain
 from models.splits import Indexes
 from service.predictions.cache import ServedModel
@@ -50,6 +50,5 @@ def score(model: ServedModel, given: Input, options: Options) -> Scored:
         if manifest.spec.model.loss == "poisson":
             intervals = intervals.clip(min=0)
     explanation = explain(predictor, *predictor.as_tensors(encoded)) if options.explain else None
-    return Scored(
-        model, options, given.ids, responses, chosen, intervals, explanation, encoded.warnings
-    )
+    warnings = [*given.warnings, *encoded.warnings][:MAX_REPORTED]
+    return Scored(model, options, given.ids, responses, chosen, intervals, explanation, warnings)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from models.columns import Column, Notation
-from models.errors import MAX_REPORTED, CellError, InvalidInputError, quote_names
+from models.errors import MAX_REPORTED, CellError, InvalidInputError, Notice, quote_names
 from service.reading.adaptation import adapt_columns, adapt_to_value
 from service.reading.cells import filled_rows, spell, tidy, tidy_all
 from service.reading.conversion import ARROW_TYPES, Value, convert, convert_cell
@@ -30,11 +30,12 @@ from service.reading.table import (
 )
 
 _FEWEST_IN_BULK = 32
+_WORTH_TELLING = ("guessed_encoding", "several_sheets", "units_row")
 
 
 def read_columns(
     source: Path, columns: Sequence[Column], options: ReadOptions, limits: Limits, trained: Parsing
-) -> pa.Table:
+) -> tuple[pa.Table, list[Notice]]:
     """Read these columns from a file: one row for each of its rows, in their order."""
     names = [column.name for column in columns]
     with scratch_folder(Path(gettempdir())) as scratch:
@@ -60,7 +61,7 @@ def read_columns(
         typed.append(pa.record_batch(values, names=names))
     if errors:
         raise _invalid(errors)
-    return pa.Table.from_batches(typed)
+    return pa.Table.from_batches(typed), [w for w in table.warnings if w.code in _WORTH_TELLING]
 
 
 def read_values(values: list[object], column: Column) -> pa.Array:

@@ -33,7 +33,7 @@ def dataset_gone(remedy: str = "") -> ConflictError:
 def _open(reference: str) -> tuple[ModelRead, Landscape]:
     with resources().database.begin() as session:
         model = read_model(session, reference)
-        dataset = session.get(Dataset, model.dataset_id) if model.dataset_id else None
+        dataset = session.get(Dataset, model.lineage.dataset.id)
     if dataset is None:
         raise dataset_gone()
     predictor = own_models().load(model.id).predictor
@@ -69,6 +69,9 @@ def descent(model_id: str, visited: list[list[float]], x: str | None, y: str | N
             "no_descent_path",
             f"A descent path needs two different weights of a model with 2 to {MAX_SHOWN_WEIGHTS}.",
         )
+    if len(visited[0]) != len(landscape.names):
+        detail = "The history is that of a first fit, which had other levels than the model has."
+        raise InvalidInputError("no_descent_path", detail)
     grids, paths = {}, []
     for index in map(landscape.index_of, names):
         path = [weights[index] for weights in visited]

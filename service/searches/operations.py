@@ -53,7 +53,7 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
     if request.space:
         design = given_design(request.space, body)
     else:
-        design = default_design(body, plan_candidates(planned, profiles, dataset.rows)[-1], rows)
+        design = default_design(body, plan_candidates(planned, profiles, dataset.rows), rows)
     asked = request.job.validation
     asked = asked.model_copy(
         update={

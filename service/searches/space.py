@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -30,6 +31,7 @@ WHOLE = {
 }
 # Under these, two trials' losses are different quantities, so their curves cannot be compared.
 CHANGES_THE_LOSS = {"model.loss", "model.quantile", "model.huber_delta", "class_weight"}
+MOST_TRIED_IN_ORDER = 12
 
 read_space = TypeAdapter[Space](Space).validate_python
 
@@ -72,16 +74,20 @@ def given_design(space: Space, body: dict[str, Any]) -> Design:
     return Design(space, [], {})
 
 
-def every_point(space: Space) -> list[Parameters] | None:
-    """If the space has few enough to list."""
+def listed_trials(space: Space, openings: list[Parameters], seed: int) -> list[Parameters] | None:
+    """The openings, then every other point in a random order, if the space has few enough."""
     lists = [dimension.choices for dimension in space.values() if isinstance(dimension, Choices)]
     if len(lists) < len(space) or math.prod(map(len, lists)) > MAX_TRIALS:
         return None
-    return [dict(zip(space, point, strict=True)) for point in itertools.product(*lists)]
+    points = [dict(zip(space, point, strict=True)) for point in itertools.product(*lists)]
+    if len(points) > MOST_TRIED_IN_ORDER:  # so that a budget in seconds does not end in one corner
+        random.Random(seed).shuffle(points)
+    return openings + [point for point in points if point not in openings]
 
 
-def default_design(body: dict[str, Any], planned: JobSpec, rows: int) -> Design:
+def default_design(body: dict[str, Any], candidates: list[JobSpec], rows: int) -> Design:
     """A space around the job's own defaults, which are tried first. What it spells out stays."""
+    *rivals, planned = candidates
     space = _network_space(planned) if planned.model.type == "mlp" else _linear_space(planned, rows)
     space = {path: own for path, own in space.items() if _look_up(body, path) is None}
     if not space:
@@ -96,10 +102,11 @@ def default_design(body: dict[str, Any], planned: JobSpec, rows: int) -> Design:
     wider = {"model.hidden": [2 * width for width in planned.model.hidden or ()]}
     changes: list[dict[str, Any]] = [{}, longer, wider, longer | wider]
     openings = [defaults | change for change in changes if change.keys() <= space.keys()]
-    if _look_up(body, "model.type") == "auto":
-        openings.insert(0, {"model.type": "linear", "model.members": None})
     # Naming its layers would otherwise turn the ensemble into one plain network.
-    return Design(space, openings, {"model.type": "mlp", "model.members": planned.model.members})
+    kind = ("model.type", "model.members", "model.l1", "model.l2")
+    for rival in rivals:
+        openings.insert(0, {path: _look_up(rival.model_dump(), path) for path in kind})
+    return Design(space, openings, {path: _look_up(settings, path) for path in kind})
 
 
 def _look_up(body: dict[str, Any], path: str) -> Any:

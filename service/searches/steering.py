@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import sqlalchemy as sa
+import structlog
 from sqlalchemy.orm import Session
 
 from models.errors import GradfitError, TrainingError
@@ -20,20 +21,34 @@ from service.jobs.submission import enqueue
 from service.jobs.tables import ACTIVE, Job
 from service.searches import advice, operations
 from service.searches.schemas import MAX_TRIALS, Budget, Parameters
-from service.searches.space import CHANGES_THE_LOSS, every_point, job_with, read_space
+from service.searches.space import CHANGES_THE_LOSS, job_with, listed_trials, read_space
 from service.searches.tables import Search, Trial
 from service.workers.operations import live_workers
 
 TENTHS = 10
-# With this many failures and no success, the fault lies with the job and not its parameters.
+# After this many failures in a row, the fault lies with the job and not its parameters.
 HOPELESS_FAILURES = 20
+
+log = structlog.get_logger()
 
 
 def steer(database: Database, queue: Queue, search_id: str) -> None:
-    with database.begin() as session:
-        search = session.get(Search, search_id)
-        if search and search.status in ACTIVE:
-            _Steering(session, queue, search).step()
+    try:
+        with database.begin() as session:
+            search = session.get(Search, search_id)
+            if search and search.status in ACTIVE:
+                _Steering(session, queue, search).step()
+    except sa.exc.OperationalError:
+        raise
+    except Exception:
+        # It would fail again at every step, and never end.
+        log.exception("a search cannot go on", search_id=search_id)
+        with database.begin() as session:
+            search = session.get_one(Search, search_id)
+            if search.status in ACTIVE and operations.claim(session, search):
+                detail = "The search met an internal error, which the worker's log shows."
+                search.error = {"code": "internal_error", "detail": detail}
+                operations.finish(session, search, "failed")
 
 
 @dataclass
@@ -44,6 +59,7 @@ class _Steering:
 
     def step(self) -> None:
         """Writes only if it must, since on SQLite every write wakes every worker."""
+        # What is observed stays in memory until the claim, and tells whether anything has changed.
         with self.session.no_autoflush:
             self._observe()
             laggards = self._laggards()
@@ -56,8 +72,10 @@ class _Steering:
         for trial in laggards:
             operations.stop_trial(self.session, trial, "pruned")
         try:
-            while self._room():
-                self._start_trial()
+            # Bounded, since a trial that makes no valid job takes no slot.
+            for _ in range(self._slots):
+                if self._room():
+                    self._start_trial()
             if self._is_over():
                 self._conclude()
         except GradfitError as error:
@@ -76,8 +94,12 @@ class _Steering:
     @cached_property
     def _grid(self) -> list[Parameters] | None:
         """Every point of the space, if the budget allows for them all."""
-        points = None if self.search.openings else every_point(read_space(self.search.space))
+        points = listed_trials(read_space(self.search.space), self.search.openings, self._seed)
         return points if points and len(points) <= self._most_trials else None
+
+    @property
+    def _seed(self) -> int:
+        return int(self.search.job.get("seed", 0))
 
     @property
     def _most_trials(self) -> int:
@@ -104,8 +126,8 @@ class _Steering:
 
     def _is_spent(self) -> bool:
         most = len(self._grid) if self._grid else self._most_trials
-        failed = len(self._with_status("failed"))
-        hopeless = failed >= HOPELESS_FAILURES and not self._with_status("succeeded")
+        latest = [trial.status for trial in self.search.trials[-HOPELESS_FAILURES:]]
+        hopeless = latest.count("failed") == HOPELESS_FAILURES
         return len(self.search.trials) >= most or self._is_late() or hopeless
 
     def _room(self) -> bool:
@@ -126,8 +148,8 @@ class _Steering:
         if count < len(listed):
             parameters = listed[count]
         else:
-            space, seed = read_space(search.space), search.job.get("seed", 0)
-            parameters = advice.propose(space, search.metric, search.trials, seed)
+            space = read_space(search.space)
+            parameters = advice.propose(space, search.metric, search.trials, self._seed)
         trial = Trial(number=count + 1, parameters=parameters, status="queued", curve=[])
         search.trials.append(trial)
         try:

@@ -119,6 +119,7 @@ def test_reserved_rows_are_the_ones_that_a_fraction_holds_out_and_change_nothing
     ("job", "code"),
     [
         ({"validation": {"folds": 4, "group": "side"}}, "too_few_to_split"),
+        ({"validation": {"time": "day"}, "sample_weight": "early"}, "invalid_weights"),
         ({"validation": {"folds": 31}}, "too_few_to_split"),
         ({"validation": {"time": "side"}}, "conflicting_settings"),
         ({"validation": {"group": "sid"}}, "unknown_column"),
@@ -130,7 +131,10 @@ def test_reserved_rows_are_the_ones_that_a_fraction_holds_out_and_change_nothing
 def test_a_validation_that_cannot_be_made_is_refused(job, code):
     x, y = with_gaps(30)
     with pytest.raises(InvalidInputError) as refusal:
-        Fitted(x.assign(y=y, side=["left", "right"] * 15), **job)
+        Fitted(
+            x.assign(y=y, side=["left", "right"] * 15, day=range(30), early=[1] * 20 + [0] * 10),
+            **job,
+        )
     assert refusal.value.code == code
 
 

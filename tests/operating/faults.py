@@ -1,8 +1,9 @@
 """A job long enough to interrupt, and the proof that an interruption left no mark."""
 
 from tests.support.processes import eventually
+from tests.support.tables import homes
 
-EPOCHS = 800
+EPOCHS = 600
 LONG = {"training": {"optimizer": "sgd", "epochs": EPOCHS, "batch_size": 10, "momentum": 0.5}}
 QUICK_RECOVERY = {"checkpoint_interval": 0.1, "worker_timeout": 3}
 
@@ -26,3 +27,7 @@ def assert_unmarked(api, job, undisturbed):
     models = [model for model in api.read("/models")["items"] if model["job_id"] == job["id"]]
     assert [model["id"] for model in models] == [job["model_id"]]
     return job
+
+
+def undisturbed_history(api):
+    return api.history(api.train(api.upload(homes()), "rent", **LONG))

@@ -2,8 +2,9 @@ from tests.operating.chaos import run_chaos
 from tests.operating.soak import run_soak
 
 
-def test_every_job_ends_with_one_model_through_random_kills(new_database, tmp_path):
-    attempts = run_chaos(tmp_path, new_database(), jobs=16, kills=3)
+def test_every_job_ends_with_one_model_through_random_kills(postgres, tmp_path):
+    """On Postgres; SQLite meets its kills in test_faults.py."""
+    attempts = run_chaos(tmp_path, postgres.new_database(), jobs=16, kills=3)
     assert attempts.total() == 16
     assert max(attempts) > 1
 

@@ -8,7 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.operating.faults import LONG, QUICK_RECOVERY, assert_unmarked, under_way
+from tests.operating.faults import (
+    LONG,
+    QUICK_RECOVERY,
+    assert_unmarked,
+    under_way,
+    undisturbed_history,
+)
 from tests.support.api import problem
 from tests.support.postgres import PASSWORD, Postgres, find_postgres
 from tests.support.processes import Gradfit, eventually, serve
@@ -45,6 +51,11 @@ def cluster(tmp_path_factory):
         for process in processes:
             assert PASSWORD not in process.output
             assert SECRET not in process.output
+
+
+@pytest.fixture(scope="module")
+def undisturbed(cluster):
+    return undisturbed_history(cluster.api)
 
 
 def worker_of(cluster, job):

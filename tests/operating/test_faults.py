@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.operating.faults import LONG, assert_unmarked, under_way
+from tests.operating.faults import LONG, assert_unmarked, under_way, undisturbed_history
 from tests.support.api import problem
 from tests.support.processes import eventually, is_gone, serve
 from tests.support.tables import ENDLESS, homes
@@ -24,6 +24,11 @@ def victim(new_database, tmp_path_factory):
 @pytest.fixture(scope="module")
 def dataset(victim):
     return victim.api.upload(homes())
+
+
+@pytest.fixture(scope="module")
+def undisturbed(victim):
+    return undisturbed_history(victim.api)
 
 
 def trainer_of(server, job):

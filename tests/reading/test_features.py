@@ -165,3 +165,19 @@ def test_unreadable_json_values_are_located(upload, name, value):
         upload(GERMAN).predict_json(name, None, value)
     [error] = caught.value.errors
     assert (caught.value.code, error.row, error.column) == ("invalid_values", 1, name)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a,b\n-,-\n1,2\n3,4\n", {"a": [None, 1, 3], "b": [None, 2, 4]}),
+        ('{"a": 3, "b": 9, "items": [{"sku": "x"}, {"sku": "y"}]}', {"a": [3], "b": [9]}),
+    ],
+)
+def test_a_row_is_not_taken_for_units_or_for_a_wrapper(upload, content, expected):
+    assert upload("a,b\n1.5,2\n-,3\n4,5\n").predict(content) == expected
+
+
+def test_a_legacy_encoding_is_that_of_training(upload):
+    trained = upload("city,n\n高雄,1\n台北,2\n".encode("big5"), encoding="big5")
+    assert trained.predict("city,n\n高雄,1\n".encode("big5"))["city"] == ["高雄"]

@@ -225,3 +225,14 @@ def test_empty_lines_cannot_swell_a_wide_table(upload):
 def test_bad_options_are_refused(options):
     with pytest.raises(ValidationError):
         ReadOptions(**options)
+
+
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}], ids=str)
+def test_a_workbooks_own_numbers_ignore_the_decimal_commas_of_its_text(upload, options):
+    rows = [["text", "stored"], ["1,5", 1.234], ["2,5", 2.345], ["3,5", 7]]
+    values = upload(workbook(data=rows), **options).values
+    assert values == {"text": [1.5, 2.5, 3.5], "stored": [1.234, 2.345, 7]}
+
+
+def test_a_word_where_a_tar_file_has_its_mark_is_text(upload):
+    assert upload("a,b\n" + "x" * 250 + ",_mustard\ny,z\n").values["b"] == ["_mustard", "z"]

@@ -40,7 +40,7 @@ class Uploaded:
         columns = [self.column(name) for name in features or self.table.column_names]
         source = _as_file(content, self.folder)
         trained = self.summary.parsing
-        table = read_columns(source, columns, ReadOptions(**options), DEFAULT_LIMITS, trained)
+        table, _ = read_columns(source, columns, ReadOptions(**options), DEFAULT_LIMITS, trained)
         return table.to_pydict()
 
     def predict_json(self, name, *values):

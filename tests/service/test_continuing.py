@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.support.api import body, problem, warning_codes
-from tests.support.tables import homes
+from tests.support.tables import ENDLESS, homes
 
 pytestmark = pytest.mark.one_database
 
@@ -42,6 +42,23 @@ def test_a_validation_dataset_is_read_in_the_training_types(api):
     narrow = api.upload(later.drop(columns="area"))
     for wrong, code in ((narrow, "unknown_column"), (dataset, "conflicting_settings")):
         problem(api.request_job(dataset, "rent", validation={"dataset_id": wrong["id"]}), 422, code)
+
+
+def test_a_validation_dataset_is_held_while_its_job_needs_it(api, dataset):
+    other = api.upload(homes(20))
+    job = api.submit(dataset, "rent", validation={"dataset_id": other["id"]}, **ENDLESS)
+    problem(api.delete(f"/datasets/{other['id']}"), 409, "dataset_in_use")
+    api.post(f"/jobs/{job['id']}/cancel")
+
+
+def test_a_warm_start_keeps_its_time_order_and_needs_rows_for_its_members(api, dataset):
+    job = {"model": {"type": "mlp"}, "training": {"epochs": 1}}
+    start = {
+        "warm_start": api.train(dataset, "rent", validation={"time": "area"}, **job)["model_id"]
+    }
+    second = api.train(api.upload(homes(60)), "rent", training={"epochs": 1}, **start)
+    assert second["config"]["validation"]["time"] == "area"
+    problem(api.request_job(api.upload(homes(6)), "rent", **start), 422, "too_few_to_split")
 
 
 def test_a_class_that_only_the_validation_dataset_has_is_not_served(api):
@@ -120,3 +137,12 @@ def test_auto_finds_nothing_in_noise(api):
     noise = pd.DataFrame(random.normal(size=(400, 9)), columns=list("abcdefghy"))
     job = api.train(api.upload(noise), "y", model={"type": "auto"}, training={"time_budget": 0.5})
     assert job["metrics"]["validation"]["r2"] < 0.01
+
+
+def test_a_dataset_in_other_units_is_not_scored(api):
+    def table(unit):
+        return api.upload({"mass": [f"{mass} {unit}" for mass in (1.5, 2, 4)], "y": [2.5, 3, 7]})
+
+    path = f"/models/{api.train(table('kg'), 'y')['model_id']}/evaluate"
+    assert body(api.post(path, json={"dataset_id": table("kg")["id"]}))["rows"] == 3
+    problem(api.post(path, json={"dataset_id": table("lbs")["id"]}), 409, "type_conflict")

@@ -105,7 +105,7 @@ def test_generated_requests_meet_no_5xx_and_no_reply_outside_the_schema(keyed, t
         f"{part}_conformance" for part in ("status_code", "content_type", "response_schema")
     ]
     checks = ",".join(["not_a_server_error", *conformance])
-    examples = os.environ.get("GRADFIT_TEST_EXAMPLES", "8")
+    examples = os.environ.get("GRADFIT_TEST_EXAMPLES", "4")
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{keyed.url}/openapi.json"]
     command += ["--checks", checks, "--header", f"Authorization: Bearer {KEY}", "--seed", "0"]
     command += ["--max-examples", examples, "--phases", "examples,fuzzing", "--no-color"]

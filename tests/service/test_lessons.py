@@ -6,6 +6,8 @@ from pytest import approx  # noqa: PT013
 
 from tests.support.api import problem, warning, warning_codes
 
+pytestmark = pytest.mark.one_database
+
 UNSCALED = {"preprocessing": {"scaling": "none"}}
 HOUSES = {
     "features": ["LotArea", "BsmtUnfSF", "GarageArea"],

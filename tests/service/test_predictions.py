@@ -9,6 +9,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from tests.support.api import body, problem, warning
 from tests.support.tables import homes
 
+pytestmark = pytest.mark.one_database
+
 ROW = {"area": 70, "district": "north", "rooms": 2}
 
 

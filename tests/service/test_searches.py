@@ -65,13 +65,22 @@ def test_a_search_is_cancelled_whole_and_holds_its_dataset_till_then(api):
 
 @pytest.mark.one_database
 def test_the_default_space_of_auto_starts_from_both_defaults(api, dataset):
-    job = {"model": {"type": "auto"}, "training": {"epochs": 3}, **ONCE}
+    job = {"model": {"type": "auto", "l2": "auto"}, "training": {"epochs": 3}, **ONCE}
     search = api.wait_for_search(api.search(dataset, "rent", job, budget={"trials": 4}))
     assert "training.epochs" not in search["space"]
     trials = sorted(search["leaderboard"], key=lambda trial: trial["number"])
     models = [api.job({"id": trial["job_id"]})["config"]["model"] for trial in trials]
     assert [(m["type"], m["members"]) for m in models] == [("linear", None)] + [("mlp", 8)] * 3
     assert api.model(search)["type"] == "linear"
+
+
+@pytest.mark.one_database
+def test_a_small_default_space_is_tried_once_over_a_few_years(api):
+    dataset = api.upload(homes().assign(year=[2020, 2021, 2022, 2023, 2024] * 40))
+    job = {"model": {"l2": 0.1}, "validation": {"time": "year"}}
+    board = api.wait_for_search(api.search(dataset, "rent", job))["leaderboard"]
+    tried = sorted(t["parameters"]["preprocessing.scaling"] for t in board if t["job_id"])
+    assert tried == ["minmax", "robust", "standard"]
 
 
 @pytest.mark.one_database

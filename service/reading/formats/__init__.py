@@ -34,7 +34,8 @@ _NOT_TABLES = {
     _PICKLE: "a Python pickle, which is never opened",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
     rb"SQLite format 3\x00": "an SQLite database",
-    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar": "an archive",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b": "an archive",
+    rb".{257}ustar(\x0000|  \x00)": "an archive",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|table\b)": "an HTML or XML document",
 }
 _JSON_START = re.compile(rb'\s*(```\w*\s*|//.*\n\s*)?(\[\s*(\{\s*["}]|\[|\]\s*$)|\{\s*("|\}))')

@@ -55,6 +55,9 @@ def to_utf8(path: Path, request: Request) -> tuple[Path, str, list[Notice]]:
             )
         encoding = "utf-8" if encoding == "ascii" else encoding
         if not encoding.startswith("utf") and not sample.isascii():
+            # A few rows tell legacy encodings apart less surely than the training file did.
+            earlier = request.trained.encoding if request.trained else None
+            encoding = encoding if not earlier or earlier.startswith("utf") else earlier
             warnings.append(_guessed(encoding, sample))
     encoding = codecs.lookup(encoding).name.removesuffix("-sig")
     if encoding == "utf-8":

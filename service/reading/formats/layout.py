@@ -40,7 +40,9 @@ def find_layout(raw: Sequence[Row], request: Request) -> Layout:
             start = matches.index(best) if options.skip_rows is None else first
             # Where training had no such row, a word under a feature may be a slip to report.
             named = zip(rows[start], rows[start + 1] if start + 1 < len(rows) else [], strict=False)
-            known = all(_is_unit(cell) for name, cell in named if tidy(name).casefold() in wanted)
+            under = dict(named)
+            features = (cell for name, cell in under.items() if tidy(name).casefold() in wanted)
+            known = all(map(_is_unit, features)) and bool(set(under.values()) - {"", "-"})
             units = (known or trained.units_row) and _holds_units(rows[start + 1 :], lenient=True)
             return Layout(start, True, units)
     start = first if options.skip_rows is not None else _skip_titles(rows, first)

@@ -32,7 +32,7 @@ def read(path: Path, request: Request) -> RawTable:
     try:
         with path.open(encoding="utf-8-sig") as text:
             values = Values(text, request.limits)
-            blocks.write(_records(values))
+            blocks.write(_records(values, request))
     except UnicodeDecodeError as error:
         raise wrong_encoding("utf-8") from error
     except (RecursionError, ValueError) as error:
@@ -109,11 +109,14 @@ def _as(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     return as_text(cells) if kind == pa.string() else cells.cast(kind)
 
 
-def _records(values: Values) -> Iterator[list[Any]]:
+def _records(values: Values, request: Request) -> Iterator[list[Any]]:
     blocks = iter(values)
     head = list(islice(blocks, 2))
     if values.count == 1 and not values.in_array and isinstance(head[0][0], dict):
-        return filter(None, [_unwrap(head[0][0])])
+        lone = head[0][0]
+        cells = {name for name, value in lone.items() if not isinstance(value, list | dict)}
+        is_record = request.options.format == "jsonl" or bool(cells & set(request.wanted))
+        return filter(None, [[lone] if is_record else _unwrap(lone)])
     return chain(head, blocks)
 
 

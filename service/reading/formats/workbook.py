@@ -81,5 +81,15 @@ def _rows(sheet: calamine.CalamineSheet) -> Iterator[list[str]]:
     if not sheet.height:
         raise no_rows()
     for values in sheet.iter_rows():
-        row = [spell(value) for value in values]
+        row = list(map(_spell, values))
         yield row if any(row) else []
+
+
+def _spell(value: object) -> str:
+    """A stored 1.234 gets a last zero, so that it can never be taken for 1,234."""
+    text = spell(value)
+    return (
+        f"{text}0"
+        if type(value) is float and text[-4:-3] == "." and 1 <= abs(value) < 1000
+        else text
+    )

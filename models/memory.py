@@ -82,7 +82,7 @@ def map_in_threads(
 ) -> list[Result]:
     """For NumPy and Arrow work, which releases the interpreter lock, on `rows` rows."""
     threads = min(torch.get_num_threads(), MAX_THREADS)
-    if rows < FEWEST_ROWS_FOR_THREADS or threads == 1:
+    if rows < FEWEST_ROWS_FOR_THREADS or min(threads, len(items)) <= 1:
         return list(map(function, items))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))

@@ -59,9 +59,7 @@ def loss_hessians(problem: LinearProblem, theta: Tensor) -> Tensor:
     rows, (size, outputs) = problem.rows, theta.shape
     totals = to_device(torch.zeros(outputs, size, size), rows)
     if isinstance(problem.loss, Squared):
-        for block in rows.blocks():
-            design.add_gram(totals[0], block, block.weight)
-        totals *= 2 / len(rows)
+        totals[0] = design.gram(rows) * (2 / len(rows))
     elif size <= MOST_FEATURES_TO_PAIR and outputs >= FEWEST_OUTPUTS_TO_PAIR:
         for block, curvature in _row_curvatures(problem, theta, rows_per_block(size**2)):
             x = design.dense(block).contiguous()

@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from models.memory import FEWEST_ROWS_FOR_THREADS, MAX_THREADS, map_in_threads, spans
 from models.rows import Rows
+
+NARROW = 128
 
 Array = TypeVar("Array", Tensor, NDArray[Any])
 
@@ -75,12 +78,39 @@ def _sum_by_level(rows: Rows, per_row: Tensor) -> Tensor:
     return sums[:-1]
 
 
+def gram(rows: Rows) -> Tensor:
+    """The lower triangle of Xᵀ·diag(weight)·X."""
+
+    def of_part(span: slice) -> Tensor:
+        total = rows.target.new_zeros(rows.width + 1, rows.width + 1, device=rows.device)
+        for block in rows[span].blocks():
+            add_gram(total, block, block.weight)
+        return total
+
+    # So narrow a product runs on one thread, so the rows are shared out instead.
+    parts = MAX_THREADS if _is_narrow(rows) and len(rows) >= FEWEST_ROWS_FOR_THREADS else 1
+    first, *others = map_in_threads(
+        of_part, list(spans(len(rows), -(-len(rows) // parts))), len(rows)
+    )
+    return sum(others, first)
+
+
+def _is_narrow(rows: Rows) -> bool:
+    return (
+        rows.device.type == "cpu" and rows.numbers.shape[1] <= NARROW and rows.width <= 8 * NARROW
+    )
+
+
 def add_gram(total: Tensor, rows: Rows, per_row: Tensor | None) -> None:
     """Add Xᵀ·diag(v)·X to the lower triangle of `total`; the upper one is left undefined."""
     width, size = rows.numbers.shape[1], len(total)
     weighted = rows.numbers if per_row is None else rows.numbers * per_row
+    if per_row is None and _is_narrow(rows):
+        # NumPy knows that the product is symmetric, and works out half of it.
+        total[:width, :width] += torch.from_numpy(weighted.numpy().T @ weighted.numpy())
+    else:
+        total[:width, :width] += weighted.T @ rows.numbers
     per_row = torch.ones_like(rows.target) if per_row is None else per_row
-    total[:width, :width] += weighted.T @ rows.numbers
     total[-1] += transposed_times(rows, per_row)[:, 0]
     if not rows.levels:
         return

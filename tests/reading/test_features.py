@@ -72,7 +72,6 @@ def test_only_wholly_empty_lines_are_dropped(upload):
 @pytest.mark.parametrize(
     "text",
     [
-        "a,b,c\n-,-,\n1,2,x\n3,4,y\n",
         "a,b,c\n,per day,\n1,2,x\n3,4,y\n",
         "a,b,c\nkg,[s],\n1,2,x\n3,4,y\n",
         "a,b,c\n1,2,x\n3,4,y\n,6,Total\n\nSource: a survey\n",

@@ -17,7 +17,7 @@ GROUPS = {
         "wide.tables": "rows columns levels classes text workbook parquet tuning epochs",
         "wide.operating": "lists postgres command-line start-up busy",
     },
-    "long": {"accuracy": "accuracy", "scale": "scale"},
+    "long": {"accuracy": "accuracy", "scale": "scale", "choosing": "auto search workers"},
 }
 
 members = {group: " ".join(modules.values()).split() for group, modules in GROUPS.items()}

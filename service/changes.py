@@ -1,11 +1,16 @@
 """A hint to every process that the database changed, so that none has to poll it hard.
 
-Hints may be spurious or lost: whoever waits on one also looks now and then.
+Postgres carries hints itself. SQLite's processes share a machine, so each listens on a named pipe
+beside the database. Hints may be spurious or lost: whoever waits on one also looks now and then.
 """
 
+import errno
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
+from selectors import EVENT_READ, DefaultSelector
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,36 +18,35 @@ import structlog
 from sqlalchemy.orm import Session
 
 from service.database import Database, is_sqlite
+from service.ids import new_id
 
 CHANNEL = "gradfit"
-SQLITE_POLL_SECONDS = 0.004
+STOP_SECONDS = 0.25
 
 log = structlog.get_logger()
 
 
 def announce(session: Session) -> None:
-    """Send a hint when the session commits. On SQLite every commit is one."""
+    """Send a hint when the session commits."""
     if not is_sqlite(session):
         session.execute(sa.text(f"NOTIFY {CHANNEL}"))
+    elif not session.info.get(CHANNEL):
+        session.info[CHANNEL] = True
+        sa.event.listen(session, "after_commit", _write_to_pipes)
 
 
 @contextmanager
 def watch(database: Database, *listeners: Callable[[], object]) -> Iterator[None]:
     """Call the listeners at each hint, from a thread, for as long as the block runs."""
     stop = threading.Event()
-    listen = _poll_sqlite if database.is_sqlite else _listen_to_postgres
-
-    def on_change() -> None:
-        for listener in listeners:
-            listener()
+    hints = _from_pipe if database.is_sqlite else _from_postgres
 
     def keep_listening() -> None:
         while not stop.is_set():
             try:
-                with closing(database.engine.raw_connection()) as connection:
-                    driver = connection.driver_connection
-                    connection.detach()
-                    listen(driver, on_change, stop)
+                for _ in hints(database.engine, stop):
+                    for listener in listeners:
+                        listener()
             except Exception as error:
                 log.warning("cannot watch the database", error=str(error))
                 stop.wait(1)
@@ -56,22 +60,44 @@ def watch(database: Database, *listeners: Callable[[], object]) -> Iterator[None
         thread.join(timeout=1)
 
 
-def _poll_sqlite(driver: Any, on_change: Callable[[], object], stop: threading.Event) -> None:
-    seen = None
-    while not stop.wait(SQLITE_POLL_SECONDS):
-        # Read from shared memory, and changed by any other connection's commit.
-        version = driver.execute("PRAGMA data_version").fetchone()
-        if version != seen:
-            seen = version
-            on_change()
+def _from_postgres(engine: sa.Engine, stop: threading.Event) -> Iterator[object]:
+    with closing(engine.raw_connection()) as connection:
+        driver: Any = connection.driver_connection
+        connection.detach()
+        driver.autocommit = True
+        driver.execute(f"LISTEN {CHANNEL}")
+        yield None  # for whatever was missed before
+        while not stop.is_set():
+            yield from driver.notifies(timeout=STOP_SECONDS)
 
 
-def _listen_to_postgres(
-    driver: Any, on_change: Callable[[], object], stop: threading.Event
-) -> None:
-    driver.autocommit = True
-    driver.execute(f"LISTEN {CHANNEL}")
-    on_change()
-    while not stop.is_set():
-        for _ in driver.notifies(timeout=0.25):
-            on_change()
+def _pipes(engine: sa.Engine) -> Path:
+    return Path(f"{engine.url.database}.listeners")
+
+
+def _from_pipe(engine: sa.Engine, stop: threading.Event) -> Iterator[object]:
+    _pipes(engine).mkdir(mode=0o700, exist_ok=True)
+    os.mkfifo(path := _pipes(engine) / new_id("pip"))
+    try:
+        # For writing too, or it would read as closed between one announcer and the next.
+        with path.open("r+b", buffering=0) as pipe, DefaultSelector() as selector:
+            selector.register(pipe, EVENT_READ)
+            yield None  # for whatever was missed before
+            while not stop.is_set() and path.exists():
+                if selector.select(STOP_SECONDS):
+                    yield pipe.read(4096)
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _write_to_pipes(session: Session) -> None:
+    for path in _pipes(session.get_bind().engine).glob("*"):
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(descriptor, b".")
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # nobody reads it: its process was killed
+                path.unlink(missing_ok=True)

@@ -26,7 +26,7 @@ from service.jobs.tables import ACTIVE, HistoryEntry, Job
 END = "end"
 EPOCHS_AN_EVENT = 2_000
 RECONNECT_MILLISECONDS = 1_000
-# On SQLite any commit is a hint, and on Postgres new history is none, so both bounds are needed.
+# Any job's change of status is a hint, and new history is none, so both bounds are needed.
 LEAST_PAUSE_SECONDS, MOST_PAUSE_SECONDS = 0.05, 0.2
 
 router = feature_router("/jobs", "jobs")

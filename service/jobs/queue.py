@@ -3,11 +3,12 @@
 Each turn that a job gets is one workflow. The job's row, never DBOS, says what became of it.
 """
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from dbos import DBOS, DBOSClient
+from dbos import DBOS, DBOSClient, error
 from sqlalchemy.orm import Session
 
 from models.spec import Device
@@ -18,6 +19,7 @@ APPLICATION = "gradfit"
 APPLICATION_VERSION = "1"
 WORKFLOW = "run_job"
 POLL_SECONDS = 0.25
+SETTLING_SECONDS = (0.008, 0.04)
 ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
@@ -106,10 +108,16 @@ def consume(
     @DBOS.workflow(name=WORKFLOW)
     def run_job(job_id: str, ticket: int, device: Device) -> None:
         DBOS.run_step({"name": "train"}, run, Turn(job_id, ticket), device)
+        # DBOS frees the slot only once this has returned and is recorded, and then does not poll.
+        for seconds in SETTLING_SECONDS:
+            timer = threading.Timer(seconds, wake)
+            timer.daemon = True
+            timer.start()
 
     def wake() -> None:
         for device in devices:
-            DBOS.wake_queue(device)
+            with suppress(error.DBOSException):  # it has been stopped meanwhile
+                DBOS.wake_queue(device)
 
     DBOS.listen_queues(devices)
     DBOS.launch()

@@ -1,5 +1,6 @@
 """The database's schema, and files that nothing owns."""
 
+import queue
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -7,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 from alembic import command
 
-from service import garbage
+from service import changes, garbage
 from service.database import Database
 from service.errors import StartupError, UnavailableError
 from service.schema import alembic_config, migrate
@@ -70,3 +71,19 @@ def test_only_files_whose_writer_failed_or_died_are_collected(database, settings
     assert present() == ["kept", "slow", "unlisted"]
     with pytest.raises(UnavailableError), database.begin() as session:
         garbage.keep(session, "models/orphan")
+
+
+def test_a_hint_arrives_once_its_transaction_commits(new_database, tmp_path):
+    database, hints = (
+        Database(Settings(data_dir=tmp_path, database_url=new_database())),
+        queue.Queue(),
+    )
+    with changes.watch(database, lambda: hints.put("hint")):
+        hints.get(timeout=10)
+        with database.begin() as session:
+            session.execute(sa.text("SELECT 1"))
+            changes.announce(session)
+            with pytest.raises(queue.Empty):
+                hints.get(timeout=0.1)
+        assert hints.get(timeout=10) == "hint"
+    database.engine.dispose()

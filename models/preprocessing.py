@@ -1,7 +1,7 @@
-"""Fitting the encoder, on training rows only and one column at a time."""
+"""Fitting the encoder, on training rows only and in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,16 +23,18 @@ RUN_ROWS = 2**16
 
 
 def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: JobSpec) -> Encoder:
-    runs = [
-        (span, own - span.start)
-        for span in spans(table.num_rows, RUN_ROWS)
-        if len(own := rows[slice(*rows.searchsorted([span.start, span.stop]))])
-    ]
+    numeric = [c for kind in ("number", "datetime") for c in inputs if c.type == kind]
+    # Run by run rather than column by column, so that a table on disk is read once, in order.
+    runs = [rows[span] for span in spans(len(rows), RUN_ROWS)]
 
-    def fit_number(column: Column) -> NumberFeature:
-        cells = table[column.name]
-        read = days_since_1970 if column.type == "datetime" else pa.ChunkedArray.to_numpy
-        return _fit_number(column.name, lambda: (read(cells[s]).take(own) for s, own in runs), spec)
+    def summarise(run: Indexes) -> list[_Summary]:
+        span, own = slice(run[0], run[-1] + 1), run - run[0]
+        return [_summarise(_numbers(table[column.name][span]).take(own)) for column in numeric]
+
+    def fit_number(column: Column, *parts: _Summary) -> NumberFeature:
+        return _fit_number(
+            column.name, parts, len(rows), lambda: _numbers(table[column.name]).take(rows), spec
+        )
 
     def fit_levels(column: Column) -> list[LevelFeature]:
         values = take_rows(table.select([column.name]), rows)[0]
@@ -42,8 +44,7 @@ def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: 
         parts = [_fit_levels(column.name, part, of(values), 1) for part, of in DATE_PARTS.items()]
         return [part for part in parts if len(set(part.levels) - {None}) > 1]
 
-    numeric = [c for kind in ("number", "datetime") for c in inputs if c.type == kind]
-    numbers = map_in_threads(fit_number, numeric, len(rows))
+    numbers = list(map(fit_number, numeric, *map_in_threads(summarise, runs, len(rows))))
     categories = map_in_threads(fit_levels, [c for c in inputs if c.type != "number"], len(rows))
     return Encoder(
         inputs=[Column(name=c.name, type=c.type, notation=c.notation) for c in inputs],
@@ -53,6 +54,13 @@ def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: 
             i for i, number in enumerate(numbers) if number.had_gaps and spec.model.is_ensemble
         ],
     )
+
+
+def _numbers(cells: pa.ChunkedArray) -> Floats:
+    values: Floats = (
+        days_since_1970(cells) if pa.types.is_timestamp(cells.type) else cells.to_numpy()
+    )
+    return values
 
 
 class _Summary(NamedTuple):
@@ -79,9 +87,10 @@ def _summarise(values: Floats) -> _Summary:
     return _Summary(len(values), low, high, mean, span * math.sqrt(values @ values))
 
 
-def _fit_number(name: str, runs: Callable[[], Iterable[Floats]], spec: JobSpec) -> NumberFeature:
-    sizes, parts = zip(*((len(run), _summarise(run)) for run in runs()), strict=True)
-    rows, present = sum(sizes), sum(part.size for part in parts)
+def _fit_number(
+    name: str, parts: Sequence[_Summary], rows: int, whole: Callable[[], Floats], spec: JobSpec
+) -> NumberFeature:
+    present = sum(part.size for part in parts)
     low, high = min(part.low for part in parts), max(part.high for part in parts)
     if low < high:
         fill = math.fsum(part.size / present * part.mean for part in parts)
@@ -94,7 +103,7 @@ def _fit_number(name: str, runs: Callable[[], Iterable[Floats]], spec: JobSpec) 
         case "minmax":
             centre, scale = low, high - low
         case "robust":
-            values = np.nan_to_num(np.concatenate(list(runs())), copy=False, nan=fill)
+            values = np.nan_to_num(whole(), copy=False, nan=fill)
             first, centre, third = np.quantile(values, [0.25, 0.5, 0.75])
             scale = third - first
         case "standard":

@@ -16,7 +16,7 @@ from tests.support.postgres import Postgres
 from tests.support.processes import eventually, serve
 from tests.support.tables import homes
 
-EPOCHS = 300
+EPOCHS = 400
 
 
 def run_chaos(folder, database_url, jobs, kills, seed=0):

@@ -3,7 +3,7 @@
 from tests.support.processes import eventually
 from tests.support.tables import homes
 
-EPOCHS = 600
+EPOCHS = 1500
 LONG = {"training": {"optimizer": "sgd", "epochs": EPOCHS, "batch_size": 10, "momentum": 0.5}}
 QUICK_RECOVERY = {"checkpoint_interval": 0.1, "worker_timeout": 3}
 

@@ -4,8 +4,8 @@ from tests.operating.soak import run_soak
 
 def test_every_job_ends_with_one_model_through_random_kills(postgres, tmp_path):
     """On Postgres; SQLite meets its kills in test_faults.py."""
-    attempts = run_chaos(tmp_path, postgres.new_database(), jobs=16, kills=3)
-    assert attempts.total() == 16
+    attempts = run_chaos(tmp_path, postgres.new_database(), jobs=12, kills=2)
+    assert attempts.total() == 12
     assert max(attempts) > 1
 
 

@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -83,11 +84,10 @@ def test_all_that_was_acknowledged_survives_a_restart(
 
 def test_a_search_goes_on_after_its_worker_is_killed(victim, dataset):
     api, space = victim.api, {"model.l2": {"low": 0.01, "high": 1}}
-    job = {"training": {"optimizer": "sgd", "epochs": 40, "batch_size": 8}}
+    job = {"training": {"optimizer": "sgd", "epochs": 150, "batch_size": 8}}
     submitted = api.search(dataset, "rent", job, name="hardy", space=space, budget={"trials": 5})
-    eventually(
-        lambda: api.read("/jobs", search_id=submitted.json()["id"], status="running")["items"]
-    )
+    running = partial(api.read, "/jobs", search_id=submitted.json()["id"], status="running")
+    eventually(lambda: any(job["progress"]["fit"] == 1 for job in running()["items"]))
     victim.descendants("service.worker")[0].kill()
     search = api.wait_for_search(submitted)
     jobs = api.read("/jobs", search_id=search["id"])["items"]

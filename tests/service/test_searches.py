@@ -86,14 +86,14 @@ def test_a_small_default_space_is_tried_once_over_a_few_years(api):
 @pytest.mark.one_database
 def test_a_poor_trial_is_pruned_and_a_broken_one_is_passed_over(api, dataset):
     rates = [0.1, 0.2, 0.15, 0.25, 0.12, 1e-9, 50]
-    job = {"training": {"optimizer": "sgd", "epochs": 100, "batch_size": 2}, **ONCE}
+    job = {"training": {"optimizer": "sgd", "epochs": 600, "batch_size": 2}, **ONCE}
     job["training"] |= {"early_stopping": {"patience": 3}}
     space = {"training.learning_rate": {"choices": rates}}
     search = api.wait_for_search(api.search(dataset, "rent", job, space=space, metric="r2"))
     by_rate = {t["parameters"]["training.learning_rate"]: t for t in search["leaderboard"]}
     assert sorted(by_rate) == sorted(rates)
     assert by_rate[1e-9]["status"] == "pruned"
-    assert api.job({"id": by_rate[1e-9]["job_id"]})["progress"]["epoch"] < 100
+    assert api.job({"id": by_rate[1e-9]["job_id"]})["progress"]["epoch"] < 600
     assert by_rate[50]["error"]["code"] == "diverged"
     assert search["leaderboard"][0]["score"] == max(t["score"] or 0 for t in by_rate.values())
     assert api.model(search)["config"]["training"]["early_stopping"] is False

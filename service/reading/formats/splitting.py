@@ -14,7 +14,7 @@ from models.errors import CellError, InvalidInputError, TooLargeError
 from service.reading.formats.dialect import Dialect
 from service.reading.options import Limits
 
-BOM = b"\xef\xbb\xbf"
+_BOM = b"\xef\xbb\xbf"
 LARGEST_PIECE = 24 * 1024**2
 SMALLEST_PIECE = 1024**2
 _WINDOW_BYTES = 512 * 1024
@@ -26,7 +26,7 @@ class Text:
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
             self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._first = len(BOM) if self._mapped[: len(BOM)] == BOM else 0
+        self._first = len(_BOM) if self._mapped[: len(_BOM)] == _BOM else 0
         self.view = memoryview(self._mapped)[self._first :]
 
     def holds(self, mark: str | None, span: slice = slice(0, 2**62)) -> bool:
@@ -48,14 +48,14 @@ class Text:
     def count_lines(self, span: slice) -> int:
         """How many lines start in a span."""
         content = self.view[span]
-        ended = count(content, "\n") + (lone_returns(content) if self.holds("\r", span) else 0)
+        ended = _count(content, "\n") + (_lone_returns(content) if self.holds("\r", span) else 0)
         return ended + (bytes(content[-1:]) not in b"\r\n")
 
     def line_number(self, at: int) -> int:
         return self.count_lines(slice(0, at + 1))
 
 
-def windows(content: bytes | memoryview, overlap: int = 0) -> Iterator[NDArray[np.uint8]]:
+def _windows(content: bytes | memoryview, overlap: int = 0) -> Iterator[NDArray[np.uint8]]:
     """The bytes in parts so small that NumPy's temporary arrays stay in the processor's cache."""
     octets = np.frombuffer(content, np.uint8)
     return (
@@ -63,13 +63,13 @@ def windows(content: bytes | memoryview, overlap: int = 0) -> Iterator[NDArray[n
     )
 
 
-def count(content: bytes | memoryview, mark: str) -> int:
-    return sum(int(np.count_nonzero(each == ord(mark))) for each in windows(content))
+def _count(content: bytes | memoryview, mark: str) -> int:
+    return sum(int(np.count_nonzero(each == ord(mark))) for each in _windows(content))
 
 
-def lone_returns(content: bytes | memoryview) -> int:
+def _lone_returns(content: bytes | memoryview) -> int:
     """How many lines end in CR alone."""
-    pairs = ((each[:-1] == ord("\r")) & (each[1:] != ord("\n")) for each in windows(content, 1))
+    pairs = ((each[:-1] == ord("\r")) & (each[1:] != ord("\n")) for each in _windows(content, 1))
     return sum(int(np.count_nonzero(each)) for each in pairs) + (bytes(content[-1:]) == b"\r")
 
 

@@ -18,6 +18,7 @@ GROUPS = {
         "wide.operating": "lists postgres command-line start-up busy",
     },
     "long": {"accuracy": "accuracy", "scale": "scale", "choosing": "auto search workers"},
+    "gpu": {"devices": "devices"},
 }
 
 members = {group: " ".join(modules.values()).split() for group, modules in GROUPS.items()}

@@ -13,10 +13,11 @@ from models.training.descent import Batches, GradientDescent
 from models.training.folds import Folds
 from models.training.lbfgs import Lbfgs
 from models.training.loop import HeldOutLoss
-from models.training.objectives import Learner, RowsObjective, whole_objective
+from models.training.objectives import Learner, Objective, RowsObjective, whole_objective
 from models.training.optimizer import Optimizer
 from models.training.penalty import Penalty
 from models.training.rules import Adam, Muon, Rule, Sgd
+from models.training.step import Step
 
 # Short runs do better with a short memory of the gradient's size.
 QUICK_BETA2 = 0.95
@@ -32,15 +33,17 @@ def build_optimizer(
     if training.optimizer == "lbfgs":
         return Lbfgs(learner.weights, whole_objective(learner, problem), penalty)
     size = training.batch_rows(len(rows))
+    objective: Callable[[Rows], Objective]
     if size == len(rows) and folds is None:
-        whole = [whole_objective(learner, problem)]
-        batches = Batches(1, lambda: whole)
+        whole = whole_objective(learner, problem)
+        objective, batches = lambda _: whole, Batches(1, lambda: [rows])
     else:
         source = folds.rows if folds else rows
         objective = folds.objective if folds else partial(RowsObjective, learner)
         count = math.ceil(len(rows) / size)
-        batches = Batches(count, lambda: map(objective, source.batches(size, training.shuffle)))
-    return GradientDescent(learner.weights, _rules(learner, training), batches, penalty, training)
+        batches = Batches(count, partial(source.batches, size, training.shuffle))
+    step = Step(objective, _rules(learner, training), penalty, training)
+    return GradientDescent(learner.weights, step, batches)
 
 
 def _rules(learner: Learner, spec: TrainingSpec) -> list[Rule]:

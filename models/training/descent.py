@@ -5,19 +5,15 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from models.history import MAX_RECORDED_STEPS, Record
-from models.spec import Schedule, TrainingSpec
+from models.rows import Rows
+from models.spec import Schedule
 from models.training.checkpoint import State
-from models.training.objectives import Objective
 from models.training.optimizer import Epoch, Optimizer, if_few, norm_of
-from models.training.penalty import Penalty
-from models.training.rules import Rule
-
-# As in `torch.nn.utils.clip_grad_norm_`.
-CLIP_EPSILON = 1e-6
+from models.training.replay import Replayed
+from models.training.step import Step
 
 # The share of the learning rate that is left, by the share of the run that is done.
 SCHEDULES: dict[Schedule, Callable[[float], float]] = {
@@ -31,20 +27,15 @@ SCHEDULES: dict[Schedule, Callable[[float], float]] = {
 @dataclass(frozen=True)
 class Batches:
     per_epoch: int
-    draw: Callable[[], Iterable[Objective]]
+    draw: Callable[[], Iterable[Rows]]
 
 
 class GradientDescent(Optimizer):
-    def __init__(
-        self,
-        weights: Tensor,
-        rules: list[Rule],
-        batches: Batches,
-        penalty: Penalty,
-        spec: TrainingSpec,
-    ) -> None:
-        self._weights, self._rules, self._batches = weights, rules, batches
-        self._penalty, self._spec = penalty, spec
+    def __init__(self, weights: Tensor, step: Step, batches: Batches) -> None:
+        self._weights, self._rules, self._batches = weights, step.rules, batches
+        spec = self._spec = step.spec
+        # A whole table is not worth the copy that a recording needs.
+        self._step = Replayed(step, weights) if weights.is_cuda and batches.per_epoch > 1 else step
         self._schedule = SCHEDULES[spec.schedule or "constant"]
         self._total_steps = (spec.epochs or 1) * batches.per_epoch
         short = batches.per_epoch > 1 and self._total_steps <= MAX_RECORDED_STEPS
@@ -59,30 +50,19 @@ class GradientDescent(Optimizer):
         total: Tensor | float = 0.0
         count, steps = 0, []
         for step, batch in enumerate(self._batches.draw(), first_step):
-            rows, spent = len(batch), self._time_spent()
-            loss, gradient = batch.differentiate(rows if summed else 1)
-            signs, rate = self._penalty.add_to(gradient), self._learning_rate(step, spent)
-            self._update(gradient, rate)
-            self._penalty.keep_signs(signs)
+            rate = self._learning_rate(step, spent := self._time_spent())
+            loss, gradient = self._step(batch, rate)
             # Reading a value back makes a GPU wait, so most steps go unobserved.
             if self._records_steps or step == last_step or spent >= 1:
                 loss = float(loss)
                 shown = if_few(gradient), if_few(self._weights)
                 steps.append(Record(loss, norm_of(gradient), *shown, rate, None, number, step))
-            weight = 1 if summed else rows
+            weight = 1 if summed else len(batch)
             total, count = total + loss * weight, count + weight
             if spent >= 1:
                 break
         record = steps[-1]._replace(train_loss=float(total) / count, step=None)
         return Epoch(record, steps if self._records_steps else (), final=spent >= 1)
-
-    def _update(self, gradient: Tensor, rate: float) -> None:
-        if self._spec.normalize_gradient:
-            gradient = gradient / gradient.norm().clamp(min=torch.finfo(gradient.dtype).tiny)
-        if limit := self._spec.clip_gradient:
-            gradient = gradient * (limit / (gradient.norm() + CLIP_EPSILON)).clamp(max=1)
-        for rule in self._rules:
-            rule.update(gradient, rate)
 
     def _time_spent(self) -> float:
         """As a share of the budget."""

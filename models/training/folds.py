@@ -87,9 +87,6 @@ class _SteeringNoise:
     noise: Tensor
     constant_loss: Tensor
 
-    def __len__(self) -> int:
-        return len(self.objective)
-
     def value(self) -> Tensor:
         return self.objective.value()
 

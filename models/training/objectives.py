@@ -17,9 +17,6 @@ from models.training.backpropagation import differentiable
 
 
 class Objective(Protocol):
-    def __len__(self) -> int:
-        """The number of rows."""
-
     def value(self) -> Tensor:
         """The loss of the network's prediction, with shape (1,)."""
 
@@ -49,15 +46,12 @@ class RowsObjective:
     learner: Learner
     rows: Rows
 
-    def __len__(self) -> int:
-        return len(self.rows)
-
     def value(self) -> Tensor:
         return mean_loss(self.learner.network, self.learner.loss, self.rows)
 
     def differentiate(self, scale: float = 1.0) -> tuple[Tensor, Tensor]:
         blocks = self.rows.blocks(self.learner.network.block_rows)
-        share = scale / len(self)
+        share = scale / len(self.rows)
         total, gradient = self._on_block(next(blocks), share)
         for block in blocks:
             more, steeper = self._on_block(block, share)
@@ -87,10 +81,6 @@ class Quadratic:
 
     weights: Tensor
     whole: Expansion
-    rows: int
-
-    def __len__(self) -> int:
-        return self.rows
 
     @cached_property
     def _expansion(self) -> Expansion:
@@ -113,5 +103,5 @@ class Quadratic:
 def whole_objective(learner: Learner, problem: LinearProblem) -> Objective:
     """The cheapest objective for all of a problem's rows at once."""
     if problem.expansion and isinstance(learner.network, Linear):
-        return Quadratic(learner.weights, problem.expansion, len(problem.rows))
+        return Quadratic(learner.weights, problem.expansion)
     return RowsObjective(learner, problem.rows)

@@ -76,12 +76,12 @@ def run_turn(turn: Turn, device: str, worker_id: str) -> None:
             table, columns, extra, start = patiently(gather_source)(
                 dataset, described.columns, spec
             )
-            with interruptible():
+            with open_device(device) as opened, interruptible():
                 trained = train(
                     table,
                     columns,
                     spec,
-                    open_device(device),
+                    opened,
                     recorder,
                     validation_rows=extra,
                     start=start,

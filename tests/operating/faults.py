@@ -31,3 +31,10 @@ def assert_unmarked(api, job, undisturbed):
 
 def undisturbed_history(api):
     return api.history(api.train(api.upload(homes()), "rent", **LONG))
+
+
+def trainer_of(server, job):
+    """The child that runs a job, by the process id that the worker logged for it."""
+    starts = [line for line in server.log() if line["event"] == "job started"]
+    pid = [line["pid"] for line in starts if line["job_id"] == job["id"]][-1]
+    return next(child for child in server.trainers() if child.pid == pid)

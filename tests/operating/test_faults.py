@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from tests.operating.faults import LONG, assert_unmarked, under_way, undisturbed_history
+from tests.operating.faults import LONG, assert_unmarked, trainer_of, under_way, undisturbed_history
 from tests.support.api import problem
 from tests.support.processes import eventually, is_gone, serve
 from tests.support.tables import ENDLESS, homes
@@ -30,13 +30,6 @@ def dataset(victim):
 @pytest.fixture(scope="module")
 def undisturbed(victim):
     return undisturbed_history(victim.api)
-
-
-def trainer_of(server, job):
-    """The child that runs a job, by the process id that the worker logged for it."""
-    starts = [line for line in server.log() if line["event"] == "job started"]
-    pid = [line["pid"] for line in starts if line["job_id"] == job["id"]][-1]
-    return next(child for child in server.trainers() if child.pid == pid)
 
 
 def test_a_job_resumes_after_its_process_and_then_its_worker_is_killed(

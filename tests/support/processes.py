@@ -43,7 +43,8 @@ def environment(**settings):
         for k, v in settings.items()
         if v is not None
     }
-    return inherited | given
+    # A card is used only where it is asked for, so that results are the same on any machine.
+    return inherited | {"CUDA_VISIBLE_DEVICES": ""} | given
 
 
 class Gradfit:

@@ -1,6 +1,9 @@
 import os
 
 import pytest
+import torch
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
 
 
 def require(found, reason):

@@ -39,7 +39,9 @@ def plan_request(session: Session, request: JobCreate, dataset: Dataset) -> Plan
         model = find_model(session, asked.warm_start, with_card=True)
         earlier = JobSpec.model_validate(model.card["config"])
         asked = asked.model_copy(update={"warm_start": model.id})
-        asked, notices = continue_from(asked, earlier, model.dataset_id == dataset.id)
+        # An imported model has no dataset_id, but its card still names what it learnt from.
+        same_dataset = model.card["lineage"]["dataset"]["id"] == dataset.id
+        asked, notices = continue_from(asked, earlier, same_dataset)
     spec, warnings = plan_job(asked, profiles_of(dataset), dataset.rows)
     if spec.validation.dataset_id is not None:
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))

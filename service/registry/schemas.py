@@ -41,7 +41,7 @@ class AliasUpdate(BaseModel, extra="forbid"):
 
 
 class Lineage(BaseModel):
-    """Where the model was trained. For an imported model these ids are another server's."""
+    """Where the model was trained. For an imported model these ids may be another server's."""
 
     job_id: str
     dataset: DatasetSummary

@@ -91,8 +91,13 @@ def test_a_network_continues_on_new_rows_from_where_it_was(api, dataset, model):
     assert "unknown_overlap" in warning_codes(second)
 
 
-def test_a_warm_start_is_not_validated_on_rows_that_its_model_has_seen(api, dataset):
-    start = {"warm_start": api.train(dataset, "rent")["model_id"], "training": SGD | {"epochs": 2}}
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_warm_start_is_not_validated_on_rows_that_its_model_has_seen(api, dataset, imported):
+    model_id = api.train(dataset, "rent")["model_id"]
+    if imported:
+        bundle = api.get(f"/models/{model_id}/export").content
+        model_id = body(api.post("/models", content=bundle), 201)["id"]
+    start = {"warm_start": model_id, "training": SGD | {"epochs": 2}}
     assert api.train(dataset, "rent", **start)["metrics"]["validation"] is None
     refusal = api.request_job(dataset, "rent", **start, validation={"fraction": 0.3})
     assert "learnt from the rows" in problem(refusal, 422, "conflicting_settings")["detail"]

@@ -27,6 +27,7 @@ from service.jobs.operations import submit_job
 from service.jobs.schemas import JobCreate
 from service.searches.operations import submit_search
 from service.searches.schemas import SearchCreate
+from service.searches.space import laid_over
 
 COLUMNS_A_PAGE = 100
 PREVIEW_ROWS = 5
@@ -80,11 +81,7 @@ def train(
 
 def _body(form: Form, fields: tuple[str, ...]) -> dict[str, Any]:
     """The values stay text, which the request's schema reads."""
-    body: dict[str, Any] = {}
-    for field in filter(form.__contains__, fields):
-        section, _, name = field.rpartition(".")
-        (body.setdefault(section, {}) if section else body)[name] = form[field]
-    return body
+    return laid_over({}, {field: form[field] for field in fields if field in form})
 
 
 def _profile(

@@ -7,24 +7,24 @@ from typing import NamedTuple
 from models.errors import quote_names
 from models.metrics import Metrics, RegressionScores, Scores, figures
 from models.spec import JobSpec
+from service.searches.schemas import higher_is_better
 
 
 class Metric(NamedTuple):
     title: str
     meaning: str
-    higher_is_better: bool = True
 
 
 METRICS = {
-    "rmse": Metric("RMSE", "The typical miss; large ones weigh more", False),
-    "mae": Metric("MAE", "The average miss", False),
+    "rmse": Metric("RMSE", "The typical miss; large ones weigh more"),
+    "mae": Metric("MAE", "The average miss"),
     "r2": Metric("R²", "Variation explained; 1 is perfect"),
     "accuracy": Metric("Accuracy", "The share of rows given the right class"),
     "roc_auc": Metric("ROC AUC", "How well classes are told apart; 0.5 is chance, 1 is perfect"),
     "f1": Metric("F1", "Precision and recall in one figure; 1 is perfect"),
     "precision": Metric("Precision", "Of the rows given a class, the share that have it"),
     "recall": Metric("Recall", "Of the rows that have a class, the share that are given it"),
-    "log_loss": Metric("Log loss", "How far the probabilities are off; 0 is perfect", False),
+    "log_loss": Metric("Log loss", "How far the probabilities are off; 0 is perfect"),
 }
 KINDS = {"linear": "linear model", "mlp": "neural network", "auto": "better of two models"}
 HEADINGS = {
@@ -102,7 +102,7 @@ def shown(scores: Scores | dict[str, float | None] | None) -> dict[str, float | 
 
 
 def best(name: str, values: list[float | None]) -> float | None:
-    choose = max if METRICS[name].higher_is_better else min
+    choose = max if higher_is_better(name) else min
     return choose((value for value in values if value is not None), default=None)
 
 

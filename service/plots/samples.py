@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.cells import Floats
+from models.cells import Floats, take_rows
 from models.errors import InvalidInputError
 from models.metrics import ClassificationScores
 from models.partition import partition_table
@@ -16,7 +16,7 @@ from service.errors import NotFoundError
 from service.predictions.cache import own_models
 from service.predictions.retyping import StoredDataset
 from service.predictions.schemas import Options
-from service.predictions.stored import score_span
+from service.predictions.stored import no_known_target, score_span
 from service.registry.landscapes import dataset_gone
 from service.registry.schemas import ModelRead
 
@@ -52,15 +52,16 @@ def draw_sample(model: ModelRead, dataset: str | None) -> Sample:
         rows = np.flatnonzero(_has_target(source.table, manifest))
         standing = "The model was trained on another dataset."
     if not len(rows):
-        raise _no_target(target)
+        raise no_known_target(target)
     total, most = len(rows), MOST_CLASSIFIED if model.classes else MOST_POINTS
     if total > most:
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-    source.table = _take(source.table.select([target, *(c.name for c in encoder.inputs)]), rows)
+    needed = source.table.select([target, *(column.name for column in encoder.inputs)])
+    source.table = take_rows(needed, rows)
     try:
         truth = source.truth(manifest.target, slice(0, len(rows)))
         if not (known := ~np.isnan(truth)).any():
-            raise _no_target(target)
+            raise no_known_target(target)
         responses = score_span(source, served, slice(0, len(rows)), Options()).responses
     except InvalidInputError as error:
         raise _renumbered(error, rows) from None
@@ -93,11 +94,6 @@ def confusion(model: ModelRead, dataset: str | None) -> Confusion:
     return Confusion(sample.classes, counts, sample.dataset, sample.caption)
 
 
-def _no_target(target: str) -> InvalidInputError:
-    detail = f"No row has a value of {target!r} that the model knows."
-    return InvalidInputError("invalid_target", detail)
-
-
 def _open(model: ModelRead, dataset: str | None) -> StoredDataset:
     if dataset is not None:
         return StoredDataset(dataset)
@@ -128,17 +124,6 @@ def _own_rows(table: pa.Table, manifest: Manifest) -> tuple[Indexes, str]:
 
 def _has_target(table: pa.Table, manifest: Manifest) -> Mask:
     return np.array(table[manifest.target.column.name].is_valid().to_numpy())
-
-
-def _take(table: pa.Table, rows: Indexes) -> pa.Table:
-    """Batch by batch, since `Table.take` first copies each whole column."""
-    taken, start = [], 0
-    for batch in table.to_batches():
-        first, last = rows.searchsorted([start, start + len(batch)])
-        if last > first:
-            taken.append(batch.take(rows[first:last] - start))
-        start += len(batch)
-    return pa.Table.from_batches(taken, table.schema).combine_chunks()
 
 
 def _renumbered(error: InvalidInputError, rows: Indexes) -> InvalidInputError:

@@ -59,6 +59,11 @@ def score_blocks(model_id: str, dataset_id: str, blocks: list[slice], options: O
     return pa.concat_tables(as_table(score_span(source, model, span, options)) for span in blocks)
 
 
+def no_known_target(target: str) -> InvalidInputError:
+    detail = f"No row has a value of {target!r} that the model knows."
+    return InvalidInputError("invalid_target", detail)
+
+
 def evaluate_on(reference: str, dataset: str) -> EvaluationRead:
     model, source = own_models().load(reference), StoredDataset(dataset)
     manifest, rows = model.predictor.manifest, source.dataset.rows
@@ -66,8 +71,7 @@ def evaluate_on(reference: str, dataset: str) -> EvaluationRead:
     truth = np.concatenate([source.truth(manifest.target, span) for span in _blocks(source, model)])
     known = np.flatnonzero(~np.isnan(truth))
     if not len(known):
-        detail = f"No row has a value of {manifest.target.column.name!r} that the model knows."
-        raise InvalidInputError("invalid_target", detail)
+        raise no_known_target(manifest.target.column.name)
 
     warnings: dict[Notice, None] = {}
     if len(known) < rows:

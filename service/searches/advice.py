@@ -4,7 +4,7 @@ The database holds the trials, so a study is built afresh for each question and 
 """
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import optuna
 from optuna.distributions import (
@@ -16,7 +16,7 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from service.jobs.tables import ACTIVE
-from service.searches.schemas import Choices, Gains, Parameters, Range, Space
+from service.searches.schemas import Choices, Parameters, Range, Space, higher_is_better
 from service.searches.space import WHOLE
 from service.searches.tables import Trial
 
@@ -32,7 +32,7 @@ def propose(space: Space, metric: str, trials: Sequence[Trial], seed: int) -> Pa
     sampler = optuna.samplers.TPESampler(
         n_startup_trials=RANDOM_TRIALS, seed=(seed + len(trials)) % 2**32
     )
-    is_gain = metric in get_args(Gains)
+    is_gain = higher_is_better(metric)
     study = optuna.create_study(direction="maximize" if is_gain else "minimize", sampler=sampler)
     for trial in trials:
         point = {

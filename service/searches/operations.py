@@ -1,5 +1,3 @@
-from typing import get_args
-
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
@@ -23,13 +21,13 @@ from service.registry.names import default_name
 from service.searches.schemas import (
     USUAL_TRIALS,
     Budget,
-    Gains,
     SearchCreate,
     SearchQuery,
     SearchRead,
     SearchSummary,
     Space,
     TrialRead,
+    higher_is_better,
 )
 from service.searches.space import CHANGES_THE_LOSS, default_design, given_design, laid_over
 from service.searches.tables import Search, Trial, TrialStatus
@@ -112,7 +110,7 @@ def find_search(session: Session, search_id: str) -> Search:
 
 
 def ranked(search: Search) -> list[Trial]:
-    sign = -1 if search.metric in get_args(Gains) else 1
+    sign = -1 if higher_is_better(search.metric) else 1
     return sorted(search.trials, key=lambda t: (t.score is None, sign * (t.score or 0), t.number))
 
 

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, Field, JsonValue, model_validator
 
@@ -18,6 +18,10 @@ MAX_DIMENSIONS = 20
 Losses = Literal["loss", "mse", "rmse", "mae", "log_loss"]
 Gains = Literal["r2", "accuracy", "precision", "recall", "f1", "roc_auc"]
 Parameters = dict[str, JsonValue]
+
+
+def higher_is_better(metric: str) -> bool:
+    return metric in get_args(Gains)
 
 
 class Range(Section):

@@ -31,8 +31,16 @@ def profiles_of(dataset: Dataset) -> list[ColumnProfile]:
     return [ColumnProfile.model_validate(column) for column in dataset.columns]
 
 
-def plan_request(session: Session, request: JobCreate, dataset: Dataset) -> Plan:
-    """The plan names other datasets and models by id, since a name may move on."""
+def plan_request(
+    session: Session,
+    request: JobCreate,
+    dataset: Dataset,
+    profiles: list[ColumnProfile] | None = None,
+) -> Plan:
+    """The plan names other datasets and models by id, since a name may move on.
+
+    A caller that has the dataset's `profiles` passes them, since a wide table's are slow to read.
+    """
     given = request.model_dump(exclude_unset=True, include=set(JobSpec.model_fields))
     asked, notices = JobSpec.model_validate(given), list[Notice]()
     if asked.warm_start is not None:
@@ -42,7 +50,7 @@ def plan_request(session: Session, request: JobCreate, dataset: Dataset) -> Plan
         # An imported model has no dataset_id, but its card still names what it learnt from.
         same_dataset = model.card["lineage"]["dataset"]["id"] == dataset.id
         asked, notices = continue_from(asked, earlier, same_dataset)
-    spec, warnings = plan_job(asked, profiles_of(dataset), dataset.rows)
+    spec, warnings = plan_job(asked, profiles or profiles_of(dataset), dataset.rows)
     if spec.validation.dataset_id is not None:
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))
         if spec.validation.dataset_id == dataset.id:

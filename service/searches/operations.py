@@ -41,7 +41,8 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
     if request.job.warm_start is not None:
         raise conflict("A search cannot continue from a model, which may have seen any row.")
     dataset = find_dataset(session, request.job.dataset_id)
-    profiles, planned = profiles_of(dataset), plan_request(session, request.job, dataset).spec
+    profiles = profiles_of(dataset)
+    planned = plan_request(session, request.job, dataset, profiles).spec
     choose_device(planned, dataset.rows, live_devices(session))
     columns = {column.name: column for column in profiles}
     if (rows := dataset.rows - columns[planned.target].missing) < FEWEST_ROWS:

@@ -29,7 +29,6 @@ class Source(NamedTuple):
 
 
 def gather_source(dataset: Dataset, columns: Sequence[ColumnProfile], spec: JobSpec) -> Source:
-    table, start = open_table(resources().storage, dataset), None
     read = spec.columns_read
     wanted: dict[str, Column] = {column.name: column for column in columns if column.name in read}
     if spec.warm_start:
@@ -38,8 +37,10 @@ def gather_source(dataset: Dataset, columns: Sequence[ColumnProfile], spec: JobS
         wanted |= {c.name: c for c in (*manifest.encoder.inputs, manifest.target.column)}
         stored = StoredDataset(dataset.id)
         stored.check(manifest.encoder, spec.target)
-        table = pa.table({n: stored.column(c, slice(0, dataset.rows)) for n, c in wanted.items()})
+        table = stored.in_types_of(manifest)
         columns = [c.model_copy(update=dict(wanted.get(c.name, {}))) for c in columns]
+    else:
+        table, start = open_table(resources().storage, dataset), None
     if spec.validation.dataset_id is None:
         return Source(table, columns, 0, start)
     own = table.select(list(wanted))
@@ -56,10 +57,10 @@ def _validation_rows(
     for name, column in wanted.items():
         if name in found:
             stored.refuse_lost_levels(column, _levels(own[name]))
-    cells = {
-        name: stored.column(column, slice(0, rows)) if name in found else pa.nulls(rows)
-        for name, column in wanted.items()
-    }
+    cells = {}
+    for name, column in wanted.items():
+        read = stored.targets if name == spec.target else stored.column
+        cells[name] = read(column, slice(0, rows)) if name in found else pa.nulls(rows)
     extra = pa.table(cells).cast(own.schema)
     target = extra[spec.target]
     if spec.task == "classification":

@@ -11,6 +11,7 @@ from models.cells import Cells, Floats, Level, cells_from_table
 from models.columns import Column
 from models.encoder import Encoder
 from models.errors import InvalidInputError, quote_names
+from models.predictor import Manifest
 from models.target import Target, as_labels
 from service.datasets.files import as_json_rows, open_table
 from service.datasets.lookup import find_dataset
@@ -98,6 +99,20 @@ class StoredDataset:
                 error.code, f"Column {wanted.name!r}: {message}", [fault]
             ) from None
 
+    def targets(self, wanted: Column, span: slice) -> pa.Array | pa.ChunkedArray:
+        """No encoder reads a target, so its markers of missing numbers are made null here."""
+        cells = self.column(wanted, span)
+        if not (markers := wanted.notation.missing_numbers):
+            return cells
+        return pc.if_else(pc.is_in(cells, pa.array(markers, cells.type)), None, cells)
+
+    def in_types_of(self, manifest: Manifest) -> pa.Table:
+        """Every row, with the model's inputs and target retyped and the other columns as stored."""
+        span, target = slice(0, self.dataset.rows), manifest.target.column
+        columns = dict(zip(self.table.column_names, self.table.columns, strict=True))
+        columns |= {column.name: self.column(column, span) for column in manifest.encoder.inputs}
+        return pa.table(columns | {target.name: self.targets(target, span)})
+
     def cells(self, encoder: Encoder, span: slice) -> Cells:
         table = pa.table({column.name: self.column(column, span) for column in encoder.inputs})
         return cells_from_table(table, encoder.inputs)
@@ -110,10 +125,10 @@ class StoredDataset:
 
     def truth(self, target: Target, span: slice) -> Floats:
         """The target or the index of its class, and NaN where there is neither."""
-        cells = self.column(target.column, span)
+        cells = self.targets(target.column, span)
         if target.classes is None:
             values: Floats = cells.to_numpy(zero_copy_only=False)
-            return np.where(np.isin(values, target.column.notation.missing_numbers), np.nan, values)
+            return values
         distinct = pc.unique(cells).drop_null()
         index_of = {label: index for index, label in enumerate(target.classes)}
         indexes = [index_of.get(label) for label in as_labels(distinct.to_pylist(), target.column)]

@@ -44,6 +44,16 @@ def test_a_validation_dataset_is_read_in_the_training_types(api):
         problem(api.request_job(dataset, "rent", validation={"dataset_id": wrong["id"]}), 422, code)
 
 
+def test_a_marker_of_the_first_upload_is_no_target_in_a_later_one(api):
+    table = homes()
+    table.loc[::5, "rent"] = -200
+    marked, plain = api.upload(table, missing="-200"), api.upload(table[:100])
+    first = api.train(marked, "rent", validation={"dataset_id": plain["id"]})
+    assert first["outcome"]["validation_rows"] == 80
+    second = api.train(plain, "rent", warm_start=first["model_id"])
+    assert second["outcome"]["training_rows"] == 80
+
+
 def test_a_validation_dataset_is_held_while_its_job_needs_it(api, dataset):
     other = api.upload(homes(20))
     job = api.submit(dataset, "rent", validation={"dataset_id": other["id"]}, **ENDLESS)

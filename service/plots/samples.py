@@ -9,15 +9,14 @@ from models.cells import Floats, take_rows
 from models.errors import InvalidInputError
 from models.metrics import ClassificationScores
 from models.partition import partition_table
-from models.predictor import Manifest
+from models.predictor import Manifest, Predictor
 from models.splits import Indexes, Mask
 from models.target import Label
-from service.errors import NotFoundError
 from service.predictions.cache import own_models
 from service.predictions.retyping import StoredDataset
 from service.predictions.schemas import Options
 from service.predictions.stored import no_known_target, score_span
-from service.registry.landscapes import dataset_gone
+from service.registry.origins import as_trained, own_dataset
 from service.registry.schemas import ModelRead
 
 MOST_POINTS = 2_000
@@ -47,7 +46,7 @@ def draw_sample(model: ModelRead, dataset: str | None) -> Sample:
     encoder, target = manifest.encoder, manifest.target.column.name
     source.check(encoder, target)
     if source.dataset.id == model.lineage.dataset.id:
-        rows, standing = _own_rows(source.table, manifest)
+        rows, standing = _own_rows(*as_trained(served.predictor, source))
     else:
         rows = np.flatnonzero(_has_target(source.table, manifest))
         standing = "The model was trained on another dataset."
@@ -97,14 +96,12 @@ def confusion(model: ModelRead, dataset: str | None) -> Confusion:
 def _open(model: ModelRead, dataset: str | None) -> StoredDataset:
     if dataset is not None:
         return StoredDataset(dataset)
-    try:
-        return StoredDataset(model.lineage.dataset.id)
-    except NotFoundError:
-        raise dataset_gone(" Name another with ?dataset_id=.") from None
+    return own_dataset(model, " Name another with ?dataset_id=.")
 
 
-def _own_rows(table: pa.Table, manifest: Manifest) -> tuple[Indexes, str]:
+def _own_rows(predictor: Predictor, table: pa.Table) -> tuple[Indexes, str]:
     """The rows that the served weights never saw, if there are any."""
+    manifest = predictor.manifest
     spec, unseen = manifest.spec, _has_target(table, manifest)
     seen = unseen.copy()
     # Dividing a long table takes seconds, so it is done only if it can leave rows out.
@@ -115,11 +112,10 @@ def _own_rows(table: pa.Table, manifest: Manifest) -> tuple[Indexes, str]:
         unseen &= table[spec.sample_weight].to_numpy() > 0
     if not (unseen := unseen & ~seen).any():
         return np.flatnonzero(seen), "The model trained on them, so new rows may fare worse."
+    held_out = np.flatnonzero(unseen)
     if spec.warm_start:
-        return np.flatnonzero(
-            unseen
-        ), "They were held out, but an earlier model may have seen them."
-    return np.flatnonzero(unseen), "They were held out: the model did not train on them."
+        return held_out, "They were held out, but an earlier model may have seen them."
+    return held_out, "They were held out: the model did not train on them."
 
 
 def _has_target(table: pa.Table, manifest: Manifest) -> Mask:

@@ -9,11 +9,9 @@ from models.equations import INTERCEPT
 from models.errors import InvalidInputError
 from models.history import MAX_SHOWN_WEIGHTS
 from models.landscape import CONTOUR_POINTS, Landscape
-from service.datasets.files import open_table
-from service.datasets.tables import Dataset
-from service.errors import ConflictError
 from service.predictions.cache import own_models
 from service.registry.operations import read_model
+from service.registry.origins import as_trained, own_dataset
 from service.registry.schemas import LandscapeQuery, LandscapeRead, ModelRead
 from service.resources import resources
 
@@ -25,19 +23,11 @@ class Descent(NamedTuple):
     losses: list[list[float]]
 
 
-def dataset_gone(remedy: str = "") -> ConflictError:
-    detail = "This needs the model's dataset, which is gone."
-    return ConflictError("dataset_deleted", detail + remedy)
-
-
 def _open(reference: str) -> tuple[ModelRead, Landscape]:
     with resources().database.begin() as session:
         model = read_model(session, reference)
-        dataset = session.get(Dataset, model.lineage.dataset.id)
-    if dataset is None:
-        raise dataset_gone()
-    predictor = own_models().load(model.id).predictor
-    return model, Landscape(predictor, open_table(resources().storage, dataset))
+    own = own_dataset(model)
+    return model, Landscape(*as_trained(own_models().load(model.id).predictor, own))
 
 
 def loss_landscape(reference: str, query: LandscapeQuery) -> LandscapeRead:

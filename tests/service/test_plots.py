@@ -98,6 +98,27 @@ def test_predictions_and_residuals_are_those_of_the_held_out_rows(api, regressio
             assert_drawn(places, values)
 
 
+def test_a_model_with_a_validation_dataset_is_plotted_on_its_own_rows(api, dataset):
+    job = api.train(dataset, "rent", validation={"dataset_id": api.upload(TABLE[:20])["id"]})
+    said = words(svg(api, of_model(job, "residuals")))
+    assert "200 rows of plotted.csv. The model trained on them" in said
+    curve = api.read(f"/models/{job['model_id']}/loss-landscape", points=3)
+    assert curve["losses"][1] == pytest.approx(job["metrics"]["train"]["mse"])
+
+
+def test_a_warm_start_is_plotted_on_the_rows_as_its_job_read_them(api):
+    table = homes().assign(code=["7", "8", "8", "7", "x"] * 40)
+    table.rent += 500 * (table.code == "7")
+    table.loc[::10, "rent"] = -200
+    first = api.train(api.upload(table, missing="-200"), "rent", **HELD_OUT)
+    # Here the codes are numbers, and the marker is a value.
+    later = api.upload(table.query("code != 'x'"))
+    job = api.train(later, "rent", warm_start=first["model_id"], **HELD_OUT)
+    assert points(svg(api, of_model(job, "residuals"))).shape == (2, 35)
+    curve = api.read(f"/models/{job['model_id']}/loss-landscape", points=3)
+    assert curve["losses"][1] == pytest.approx(job["metrics"]["train"]["mse"])
+
+
 def test_a_long_dataset_is_sampled_and_a_fault_in_it_keeps_its_row(api, regression):
     long = homes(5000)
     picture = svg(api, of_model(regression, "residuals"), dataset_id=api.upload(long)["id"])

@@ -12,6 +12,11 @@ UNKNOWN_OVERLAP = Notice(
     message="If this dataset repeats rows that the earlier model learnt from, the validation "
     "figures flatter the new one. Name a validation.dataset_id with new rows to be sure.",
 )
+SEEN_VALIDATION_DATASET = Notice(
+    code="unknown_overlap",
+    message="The earlier model was trained on the validation dataset, so the validation figures "
+    "flatter the new one. Name a validation.dataset_id with new rows.",
+)
 
 
 def continue_from(

@@ -12,7 +12,7 @@ from models.placement import choose_device
 from models.plan import Plan, plan_job
 from models.selection import find_column
 from models.spec import JobSpec
-from models.warm_start import continue_from
+from models.warm_start import SEEN_VALIDATION_DATASET, continue_from
 from service.changes import announce
 from service.database import upsert
 from service.datasets.lookup import find_dataset
@@ -43,18 +43,21 @@ def plan_request(
     """
     given = request.model_dump(exclude_unset=True, include=set(JobSpec.model_fields))
     asked, notices = JobSpec.model_validate(given), list[Notice]()
+    learnt_from = None
     if asked.warm_start is not None:
         model = find_model(session, asked.warm_start, with_card=True)
         earlier = JobSpec.model_validate(model.card["config"])
         asked = asked.model_copy(update={"warm_start": model.id})
         # An imported model has no dataset_id, but its card still names what it learnt from.
-        same_dataset = model.card["lineage"]["dataset"]["id"] == dataset.id
-        asked, notices = continue_from(asked, earlier, same_dataset)
+        learnt_from = model.card["lineage"]["dataset"]["id"]
+        asked, notices = continue_from(asked, earlier, learnt_from == dataset.id)
     spec, warnings = plan_job(asked, profiles or profiles_of(dataset), dataset.rows)
     if spec.validation.dataset_id is not None:
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))
         if spec.validation.dataset_id == dataset.id:
             raise conflict("The validation dataset must be another than the training one.")
+        if spec.validation.dataset_id == learnt_from and not spec.is_solved:
+            notices.append(SEEN_VALIDATION_DATASET)
     return Plan(spec, (notices + warnings)[:MAX_REPORTED])
 
 

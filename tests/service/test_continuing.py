@@ -113,6 +113,14 @@ def test_a_warm_start_is_not_validated_on_rows_that_its_model_has_seen(api, data
     assert "learnt from the rows" in problem(refusal, 422, "conflicting_settings")["detail"]
 
 
+def test_a_warm_start_that_is_validated_on_its_models_dataset_says_so(api, dataset):
+    start = {"warm_start": api.train(dataset, "rent")["model_id"], "training": SGD | {"epochs": 1}}
+    later, unseen = api.upload(homes(20)), api.upload(homes(10))
+    for held, warns in ((dataset, True), (unseen, False)):
+        job = api.train(later, "rent", **start, validation={"dataset_id": held["id"]})
+        assert ("unknown_overlap" in warning_codes(job)) == warns
+
+
 def test_a_warm_start_keeps_its_classes_and_its_shape(api):
     table = homes()
     first = api.train(api.upload(table), "district")

@@ -31,16 +31,19 @@ class Cells(NamedTuple):
 
 def cells_from_table(table: pa.Table, inputs: Sequence[Column]) -> Cells:
     names = [column.name for column in inputs if column.type == "number"]
-    numbers = np.empty((len(names), table.num_rows))
-    for row, name in zip(numbers, names, strict=True):
-        row[:] = table[name].to_numpy()
+    numbers = np.empty((table.num_rows, len(names)))
+    if numbers.size:
+        matrix = table.select(names).to_tensor(null_to_nan=True, row_major=False)
+        numbers = matrix.to_numpy().astype(np.float64, copy=False)
     others = {column.name: table[column.name] for column in inputs if column.type != "number"}
-    return Cells(numbers.T, others)
+    return Cells(numbers, others)
 
 
-def days_since_1970(dates: pa.Array | pa.ChunkedArray) -> Floats:
-    days: Floats = (dates.to_numpy(zero_copy_only=False) - _EPOCH) / _DAY
-    return days
+def as_floats(cells: pa.Array | pa.ChunkedArray) -> Floats:
+    """Numbers as they are and dates as days since 1970, with NaN for a missing one."""
+    values = cells.to_numpy(zero_copy_only=False)
+    floats: Floats = (values - _EPOCH) / _DAY if values.dtype.kind == "M" else values
+    return floats
 
 
 def take_rows(table: pa.Table, rows: NDArray[np.int64]) -> pa.Table:

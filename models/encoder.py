@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from models.cells import DATE_PARTS, Cells, Floats, Level, Values, days_since_1970
+from models.cells import DATE_PARTS, Cells, Floats, Level, Values, as_floats
 from models.columns import Column
 from models.errors import MAX_REPORTED, Notice, quote_names
 
@@ -156,13 +156,29 @@ class Encoder(BaseModel, frozen=True):
 
     def encode(self, cells: Cells) -> Encoded:
         warnings: list[Notice] = []
-        raw, missing = self._impute(cells, warnings)
-        _, centre, scale = self.fill_centre_scale
+        numbers, codes = self.encode_numbers(cells, warnings), self.encode_levels(cells, warnings)
+        return Encoded(numbers, codes, warnings[:MAX_REPORTED])
+
+    def encode_numbers(self, cells: Cells, warnings: list[Notice]) -> Floats:
+        """Of `cells`, it reads the numbers and the dates."""
+        raw, (fill, centre, scale) = cells.numbers, self.fill_centre_scale
+        if self._dates:
+            raw = np.column_stack([raw, *(as_floats(cells.others[d]) for d in self._dates)])
+        missing = np.isnan(raw)
+        for index, markers in self._markers:
+            missing[:, index] |= np.isin(raw[:, index], markers)
+        if np.count_nonzero(missing):  # quicker than `any` on a few cells
+            raw = np.where(missing, fill, raw)
+            features = [self.numbers[index] for index in np.flatnonzero(missing.any(axis=0))]
+            if new_gaps := [feature.column for feature in features if not feature.had_gaps]:
+                warnings.append(_imputed_notice(new_gaps))
         numbers = raw - centre
         numbers /= scale
-        if self.flagged:
-            numbers = np.column_stack([numbers, missing[:, self.flagged]])
-        codes = np.empty((len(numbers), len(self.categories)), dtype=np.int64)
+        return np.column_stack([numbers, missing[:, self.flagged]]) if self.flagged else numbers
+
+    def encode_levels(self, cells: Cells, warnings: list[Notice]) -> NDArray[np.int64]:
+        """Of `cells`, it reads all but the numbers."""
+        codes = np.empty((len(cells.numbers), len(self.categories)), dtype=np.int64)
         if self.categories:
             for own, start, feature in zip(codes.T, self._starts, self.categories, strict=True):
                 own[:], unseen = feature.encode(cells.others[feature.column])
@@ -171,31 +187,7 @@ class Encoder(BaseModel, frozen=True):
                     if feature.part is None:
                         warnings.append(_unseen_notice(feature.column, unseen))
             codes += self._starts
-        return Encoded(numbers, codes, warnings[:MAX_REPORTED])
-
-    def warnings_about(self, cells: Cells) -> list[Notice]:
-        """Those that `encode` would give, for half its work."""
-        warnings: list[Notice] = []
-        self._impute(cells, warnings)
-        for feature in self.categories:
-            if feature.part is None and (unseen := feature.encode(cells.others[feature.column])[1]):
-                warnings.append(_unseen_notice(feature.column, unseen))
-        return warnings[:MAX_REPORTED]
-
-    def _impute(self, cells: Cells, warnings: list[Notice]) -> tuple[Floats, NDArray[np.bool_]]:
-        """The numbers and dates with their gaps filled, and where those were."""
-        raw = cells.numbers
-        if self._dates:
-            raw = np.column_stack([raw, *(days_since_1970(cells.others[d]) for d in self._dates)])
-        missing = np.isnan(raw)
-        for index, markers in self._markers:
-            missing[:, index] |= np.isin(raw[:, index], markers)
-        if np.count_nonzero(missing):  # quicker than `any` on a few cells
-            raw = np.where(missing, self.fill_centre_scale[0], raw)
-            features = [self.numbers[index] for index in np.flatnonzero(missing.any(axis=0))]
-            if new_gaps := [feature.column for feature in features if not feature.had_gaps]:
-                warnings.append(_imputed_notice(new_gaps))
-        return raw, missing
+        return codes
 
 
 def _unseen_notice(column: str, unseen: list[Level]) -> Notice:

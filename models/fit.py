@@ -1,7 +1,7 @@
 """Fitting one model to one set of training rows."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from models.errors import Notice, TrainingError
 from models.linear.coefficients import describe
 from models.linear.expansion import expand
 from models.linear.optimum import examine, pinned_weights
-from models.linear.problem import LinearProblem, to_host
+from models.linear.problem import Expansion, LinearProblem, to_host
 from models.linear.tuning import choose_huber_delta, choose_l2
 from models.networks import Ensemble, Linear, Network, Pieces, build_network
 from models.networks.curves import fit_pieces, sample_size
@@ -45,6 +45,8 @@ class Fit(NamedTuple):
     best_epoch: int | None
     fold_outputs: Tensor | None
     """For an ensemble that is validated by its folds."""
+    expansions: tuple[Expansion, Expansion] | None
+    """Of the loss on the training rows and on the held-out ones."""
 
 
 def settle(manifest: Manifest, rows: Rows) -> Manifest:
@@ -80,10 +82,16 @@ class Fitter:
     monitor: Monitor
     start: Network | None = None
     """A trained network to continue from, which is left as it is."""
+    expansion: Expansion | None = None
+    """Of the loss on `rows`, if earlier fits have measured it."""
 
     def __post_init__(self) -> None:
         self.spec, self.loss = self.manifest.spec, self.manifest.loss
-        self.problem = self._problem()
+        problem = replace(_linear_problem(self.manifest, self.rows), expansion=self.expansion)
+        self.problem = self._expanded(problem)
+        self.held = (
+            self._expanded(LinearProblem(self.validation, self.loss)) if self.validation else None
+        )
         self.loss_unit = self.manifest.target.scale**self.loss.degree
         self.network = self._starting_network()
         self.learner = Learner(self.network, self.loss)
@@ -113,11 +121,13 @@ class Fitter:
             network.centre_levels(encoder.width, encoder.level_ranges)
         predictor = Predictor(self.manifest, network.requires_grad_(False))
         best_epoch = (self.best.epoch or None) if self.best else None
-        return Fit(predictor, equations, warnings, best_epoch, fold_outputs)
+        own, held = self.problem.expansion, self.held.expansion if self.held else None
+        expansions = (own, held) if own and held else None
+        return Fit(predictor, equations, warnings, best_epoch, fold_outputs, expansions)
 
-    def _problem(self) -> LinearProblem:
-        problem, spec = _linear_problem(self.manifest, self.rows), self.spec
-        is_short = spec.is_solved and len(self.rows) < FEWEST_ROWS_TO_EXPAND
+    def _expanded(self, problem: LinearProblem) -> LinearProblem:
+        spec = self.spec
+        is_short = spec.is_solved and len(problem.rows) < FEWEST_ROWS_TO_EXPAND
         if spec.model.type != "linear" or is_short:
             return problem
         return expand(problem, to_the_last_digit=spec.is_solved)
@@ -167,7 +177,7 @@ class Fitter:
             self.network,
             optimizer,
             self.spec.training.epochs or 1,
-            validate=build_validation(self.learner, self.validation, self.folds, self.spec),
+            validate=build_validation(self.learner, self.held, self.folds, self.spec),
             best=self.best,
             loss_unit=self.loss_unit,
             monitor=self.monitor,

@@ -17,8 +17,13 @@ NARROWEST_BLOCK = 64
 MAX_THREADS = 4
 FEWEST_ROWS_FOR_THREADS = 50_000
 
+Order = Literal["C", "F"]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def fits_in_memory(size: int) -> bool:
+    return size <= LARGEST_IN_MEMORY
 
 
 class Matrix:
@@ -28,11 +33,11 @@ class Matrix:
     disk is then an error rather than a crash.
     """
 
-    def __init__(self, rows: int, columns: int, dtype: DTypeLike, by_column: bool = False) -> None:
+    def __init__(self, rows: int, columns: int, dtype: DTypeLike, order: Order = "C") -> None:
         self._shape, self._dtype = (rows, columns), np.dtype(dtype)
-        self._order: Literal["C", "F"] = "F" if by_column else "C"
+        self._order = order
         self._store: NDArray[Any] | IO[bytes]
-        if rows * columns * self._dtype.itemsize <= LARGEST_IN_MEMORY:
+        if fits_in_memory(rows * columns * self._dtype.itemsize):
             self._store = np.empty(self._shape, dtype, self._order)
         else:
             self._store = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - `finish` closes it

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.cells import days_since_1970
+from models.cells import as_floats
 from models.columns import Column
 from models.errors import InvalidInputError
 from models.spec import JobSpec
@@ -113,5 +113,5 @@ def _groups(cells: pa.ChunkedArray) -> Indexes:
 
 def _times(cells: pa.ChunkedArray) -> np.typing.NDArray[np.float64]:
     """A row with no time counts as the earliest, and so is never held out."""
-    times = days_since_1970(cells) if pa.types.is_timestamp(cells.type) else cells.to_numpy()
+    times = as_floats(cells)
     return np.where(np.isnan(times), -np.inf, times)

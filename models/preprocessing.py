@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.cells import DATE_PARTS, Floats, Level, days_since_1970, take_rows
+from models.cells import DATE_PARTS, Floats, Level, as_floats, take_rows
 from models.columns import Column
 from models.encoder import Encoder, LevelFeature, NumberFeature
 from models.memory import map_in_threads, spans
@@ -29,11 +29,11 @@ def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: 
 
     def summarise(run: Indexes) -> list[_Summary]:
         span, own = slice(run[0], run[-1] + 1), run - run[0]
-        return [_summarise(_numbers(table[column.name][span]).take(own)) for column in numeric]
+        return [_summarise(as_floats(table[column.name][span]).take(own)) for column in numeric]
 
     def fit_number(column: Column, *parts: _Summary) -> NumberFeature:
         return _fit_number(
-            column.name, parts, len(rows), lambda: _numbers(table[column.name]).take(rows), spec
+            column.name, parts, len(rows), lambda: as_floats(table[column.name]).take(rows), spec
         )
 
     def fit_levels(column: Column) -> list[LevelFeature]:
@@ -54,13 +54,6 @@ def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: 
             i for i, number in enumerate(numbers) if number.had_gaps and spec.model.is_ensemble
         ],
     )
-
-
-def _numbers(cells: pa.ChunkedArray) -> Floats:
-    values: Floats = (
-        days_since_1970(cells) if pa.types.is_timestamp(cells.type) else cells.to_numpy()
-    )
-    return values
 
 
 class _Summary(NamedTuple):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -46,19 +45,19 @@ class Rows:
         fields = self.numbers, self.codes, self.target, self.weight, self.fold
         return [tensor for tensor in fields if tensor is not None]
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Rows":
         weight, fold = (None if own is None else change(own) for own in (self.weight, self.fold))
         numbers, codes, target = map(change, (self.numbers, self.codes, self.target))
-        return type(self)(numbers, codes, target, weight, self.levels, self.device, fold)
+        return Rows(numbers, codes, target, weight, self.levels, self.device, fold)
 
-    def __getitem__(self, span: slice) -> Self:
+    def __getitem__(self, span: slice) -> "Rows":
         return self.map(lambda tensor: tensor[span])
 
-    def take(self, indexes: Tensor) -> Self:
+    def take(self, indexes: Tensor) -> "Rows":
         indexes = indexes.to(self.target.device)
         return self.map(lambda tensor: tensor.index_select(0, indexes))
 
-    def sample(self, most: int) -> Self:
+    def sample(self, most: int) -> "Rows":
         """At most `most` rows drawn from the whole table, the same ones every time."""
         if len(self) <= most:
             return self
@@ -67,7 +66,7 @@ class Rows:
         luck = torch.randint(2**62, (most,), generator=torch.Generator().manual_seed(0))
         return self.take(starts[:-1] + luck % starts.diff())
 
-    def on_device(self) -> Self:
+    def on_device(self) -> "Rows":
         if self.target.device == self.device:
             return self
         return self.map(lambda tensor: tensor.to(self.device))
@@ -82,16 +81,16 @@ class Rows:
         )
         return size if self.device.type == "cpu" else size * GPU_BLOCK_FACTOR
 
-    def blocks(self, most: int | None = None) -> Iterator[Self]:
+    def blocks(self, most: int | None = None) -> Iterator["Rows"]:
         """All rows in order, a bounded number at a time."""
         return self._slices(self.block_size(most))
 
-    def _slices(self, size: int) -> Iterator[Self]:
+    def _slices(self, size: int) -> Iterator["Rows"]:
         if len(self) <= size:
             return iter([self.on_device()])
         return (self[span].on_device() for span in spans(len(self), size))
 
-    def batches(self, size: int, shuffle: bool) -> Iterator[Self]:
+    def batches(self, size: int, shuffle: bool) -> Iterator["Rows"]:
         if not shuffle:
             yield from self._slices(size)
             return

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -14,6 +15,7 @@ from models.encoding import encode_rows, weighted
 from models.evaluation import Answered
 from models.fit import Fit, Fitter, settle
 from models.history import Stage
+from models.linear.problem import Expansion
 from models.memory import rows_per_block
 from models.partition import Partition
 from models.predictor import Manifest, Predictor
@@ -27,7 +29,7 @@ from models.training.checkpoint import Monitor
 FEWEST_ROWS_TO_ENCODE_ONCE = 100_000
 
 
-class Encoded(NamedTuple):
+class EncodedRows(NamedTuple):
     truth: Labelled
     rows: Rows
 
@@ -35,7 +37,7 @@ class Encoded(NamedTuple):
 class Run(NamedTuple):
     fit: Fit
     held_out: Answered | None
-    kept: Encoded | None
+    kept: EncodedRows | None
     """The rows that the served weights learn from, be those this fit's or a refit's."""
 
 
@@ -89,7 +91,9 @@ class Trainer:
         manifest, network = first.fit.predictor.manifest, first.fit.predictor.network
         if first.kept:
             self._begin(spec)
-            fit = Fitter(manifest, first.kept.rows, None, Monitor(), network).fit()
+            fit = Fitter(
+                manifest, first.kept.rows, None, Monitor(), network, _expansion(first)
+            ).fit()
             return Run(fit, None, first.kept)
         if not spec.validation.folds:
             spec = spec.model_copy(update={"model": manifest.spec.model})
@@ -123,7 +127,7 @@ class Trainer:
 
     def _encode(
         self, manifest: Manifest, training: Labelled, validation: Labelled | None
-    ) -> tuple[Rows, Rows | None, Encoded | None]:
+    ) -> tuple[Rows, Rows | None, EncodedRows | None]:
         """The training rows, the held-out ones, and what is worth keeping of them."""
         spec, count = manifest.spec, len(training.rows)
 
@@ -139,12 +143,12 @@ class Trainer:
             held = weighted(whole[count:], weights(validation))
             # The refit must be able to learn every level.
             is_complete = not (held.codes == held.levels).any()
-            kept = Encoded(both, whole) if is_complete else None
+            kept = EncodedRows(both, whole) if is_complete else None
             return weighted(whole[:count], weights(training)), held, kept
         rows = encode(training, weights(training))
         if validation is None:
-            return rows, None, Encoded(training, rows)
-        kept = None if spec.refits else Encoded(training, rows)
+            return rows, None, EncodedRows(training, rows)
+        kept = None if spec.refits else EncodedRows(training, rows)
         return rows, encode(validation, weights(validation)), kept
 
     def _begin(self, spec: JobSpec) -> JobSpec:
@@ -170,6 +174,15 @@ def _may_encode_once(spec: JobSpec, rows: int) -> bool:
     """Whether the refit can go on from the first fit, with its preprocessing."""
     once = spec.refits and not spec.validation.folds
     return spec.is_solved and once and rows >= FEWEST_ROWS_TO_ENCODE_ONCE
+
+
+def _expansion(first: Run) -> Expansion | None:
+    """For the rows that were encoded once: the training ones, and after them the held-out ones."""
+    if not (first.fit.expansions and first.kept and first.held_out):
+        return None
+    (training, held), truth = first.fit.expansions, first.kept.truth
+    is_held = np.arange(len(truth.rows)) >= len(truth.rows) - len(first.held_out.responses)
+    return training.joined(held, float(np.average(is_held, weights=truth.weights)))
 
 
 def _saves_steps(near: Manifest, manifest: Manifest) -> bool:

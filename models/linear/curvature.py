@@ -10,7 +10,6 @@ from torch import Tensor
 
 from models.linear import design
 from models.linear.problem import LinearProblem, to_device, to_host
-from models.losses import Squared
 from models.memory import rows_per_block
 from models.rows import Rows
 
@@ -58,9 +57,7 @@ def loss_hessians(problem: LinearProblem, theta: Tensor) -> Tensor:
         return problem.hessian[None]
     rows, (size, outputs) = problem.rows, theta.shape
     totals = to_device(torch.zeros(outputs, size, size), rows)
-    if isinstance(problem.loss, Squared):
-        totals[0] = design.gram(rows) * (2 / len(rows))
-    elif size <= MOST_FEATURES_TO_PAIR and outputs >= FEWEST_OUTPUTS_TO_PAIR:
+    if size <= MOST_FEATURES_TO_PAIR and outputs >= FEWEST_OUTPUTS_TO_PAIR:
         for block, curvature in _row_curvatures(problem, theta, rows_per_block(size**2)):
             x = design.dense(block).contiguous()
             totals.view(outputs, -1).addmm_(curvature.T, (x[:, :, None] * x[:, None]).flatten(1))
@@ -68,8 +65,7 @@ def loss_hessians(problem: LinearProblem, theta: Tensor) -> Tensor:
         for block, curvature in _row_curvatures(problem, theta):
             for total, column in zip(totals, curvature.T[..., None], strict=True):
                 design.add_gram(total, block, column)
-    lower = to_host(totals).tril_()
-    return lower + lower.tril(-1).mT
+    return design.mirrored(to_host(totals))
 
 
 def _hessian_by_output(problem: LinearProblem, theta: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from models.memory import FEWEST_ROWS_FOR_THREADS, MAX_THREADS, map_in_threads, spans
 from models.rows import Rows
 
 NARROW = 128
@@ -78,24 +77,8 @@ def _sum_by_level(rows: Rows, per_row: Tensor) -> Tensor:
     return sums[:-1]
 
 
-def gram(rows: Rows) -> Tensor:
-    """The lower triangle of Xᵀ·diag(weight)·X."""
-
-    def of_part(span: slice) -> Tensor:
-        total = rows.target.new_zeros(rows.width + 1, rows.width + 1, device=rows.device)
-        for block in rows[span].blocks():
-            add_gram(total, block, block.weight)
-        return total
-
-    # So narrow a product runs on one thread, so the rows are shared out instead.
-    parts = MAX_THREADS if _is_narrow(rows) and len(rows) >= FEWEST_ROWS_FOR_THREADS else 1
-    first, *others = map_in_threads(
-        of_part, list(spans(len(rows), -(-len(rows) // parts))), len(rows)
-    )
-    return sum(others, first)
-
-
-def _is_narrow(rows: Rows) -> bool:
+def is_narrow(rows: Rows) -> bool:
+    """Whether `add_gram` is too small a product for torch to share among threads."""
     return (
         rows.device.type == "cpu" and rows.numbers.shape[1] <= NARROW and rows.width <= 8 * NARROW
     )
@@ -105,7 +88,7 @@ def add_gram(total: Tensor, rows: Rows, per_row: Tensor | None) -> None:
     """Add Xᵀ·diag(v)·X to the lower triangle of `total`; the upper one is left undefined."""
     width, size = rows.numbers.shape[1], len(total)
     weighted = rows.numbers if per_row is None else rows.numbers * per_row
-    if per_row is None and _is_narrow(rows):
+    if per_row is None and is_narrow(rows):
         # NumPy knows that the product is symmetric, and works out half of it.
         total[:width, :width] += torch.from_numpy(weighted.numpy().T @ weighted.numpy())
     else:
@@ -129,3 +112,8 @@ def dense(rows: Rows) -> Tensor:
     one_hot = rows.numbers.new_zeros(len(rows), rows.levels + 1).scatter_(1, rows.codes, 1)
     one_hot[:, -1] = 1
     return torch.cat([rows.numbers, one_hot], dim=1)
+
+
+def mirrored(lower: Tensor) -> Tensor:
+    """The symmetric matrices that have these lower triangles."""
+    return lower.tril() + lower.tril(-1).mT

@@ -2,9 +2,14 @@
 
 from dataclasses import replace
 
-from models.linear.curvature import MatrixCurvature, fits_in_matrix, loss_hessians
-from models.linear.problem import Expansion, LinearProblem
+import torch
+from torch import Tensor
+
+from models.linear import design
+from models.linear.curvature import MatrixCurvature, fits_in_matrix
+from models.linear.problem import Expansion, LinearProblem, to_device, to_host
 from models.losses import Squared
+from models.memory import FEWEST_ROWS_FOR_THREADS, MAX_THREADS, map_in_threads, spans
 
 ROWS_PER_FEATURE = 10
 # Where less of the loss than this is left at the optimum, too many of its digits cancel.
@@ -12,19 +17,21 @@ SMALLEST_UNEXPLAINED = 1e-4
 AGREEMENT = 1e-10
 
 
+def is_worth_expanding(problem: LinearProblem) -> bool:
+    is_long = len(problem.rows) > ROWS_PER_FEATURE * problem.rows.width
+    return is_long and fits_in_matrix(problem) and isinstance(problem.loss, Squared)
+
+
 def expand(problem: LinearProblem, *, to_the_last_digit: bool) -> LinearProblem:
     """The problem with an expansion of its loss, if that pays and keeps enough digits.
 
     An ill-conditioned or nearly perfect fit keeps them only when expanded about its optimum,
-    and its last ones only by going back to the rows.
+    and its last ones only by going back to the rows. An expansion that it has already is checked.
     """
-    rows = problem.rows
-    pays = len(rows) > ROWS_PER_FEATURE * rows.width and fits_in_matrix(problem)
-    if not (pays and isinstance(problem.loss, Squared)):
+    if not is_worth_expanding(problem):
         return problem
-    start = problem.constant_model()
-    hessian = loss_hessians(problem, start)[0]
-    first = Expansion(start, *problem.pass_over_rows(start), hessian)
+    first = problem.expansion or _about_a_constant(problem)
+    start, hessian = first.anchor, first.hessian
     expanded = replace(problem, hessian=hessian, expansion=first)
     curvature = MatrixCurvature(expanded, start)
     optimum = start - curvature.solve(expanded.evaluate(start).gradient)
@@ -36,3 +43,27 @@ def expand(problem: LinearProblem, *, to_the_last_digit: bool) -> LinearProblem:
     near = Expansion(optimum, *problem.pass_over_rows(optimum), hessian)
     agrees = abs(near.at(start)[0] - first.loss) <= AGREEMENT * first.loss
     return replace(expanded, expansion=near if agrees else None)
+
+
+def _about_a_constant(problem: LinearProblem) -> Expansion:
+    """In one pass: the Gram matrix of the design, with the errors as one more column."""
+    rows, start = problem.rows, problem.constant_model()
+    constant, size = to_device(start[-1], rows), len(start)
+
+    def sum_over(span: slice) -> tuple[Tensor, Tensor, Tensor]:
+        gram, moments, squares = (
+            constant.new_zeros(shape) for shape in [(size, size), (size, 1), ()]
+        )
+        for block in rows[span].blocks():
+            weighted = block.weigh(errors := constant - block.target)
+            design.add_gram(gram, block, block.weight)
+            moments += design.transposed_times(block, weighted)
+            squares += (weighted * errors).sum()
+        return gram, moments, squares
+
+    threads = MAX_THREADS if design.is_narrow(rows) and len(rows) >= FEWEST_ROWS_FOR_THREADS else 1
+    parts = map_in_threads(sum_over, list(spans(len(rows), -(-len(rows) // threads))), len(rows))
+    gram, moments, squares = (
+        to_host(torch.stack(sums).sum(0)) / len(rows) for sums in zip(*parts, strict=True)
+    )
+    return Expansion(start, float(squares), 2 * moments, 2 * design.mirrored(gram))

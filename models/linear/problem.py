@@ -51,6 +51,16 @@ class Expansion(NamedTuple):
         rise = float(offset.mul_(gradient + self.gradient).sum()) / 2
         return max(self.loss + rise, 0.0), gradient
 
+    def joined(self, other: "Expansion", share: float) -> "Expansion":
+        """For the rows of both, of whose weight the other's have this share."""
+        loss, gradient = other.at(self.anchor)
+        return Expansion(
+            self.anchor,
+            self.loss + share * (loss - self.loss),
+            self.gradient.lerp(gradient, share),
+            self.hessian.lerp(other.hessian, share),
+        )
+
 
 @dataclass(frozen=True)
 class LinearProblem:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from models.linear.expansion import expand
 from models.linear.problem import LinearProblem
 from models.networks import Ensemble
 from models.rows import Rows
@@ -64,16 +63,10 @@ def _rules(learner: Learner, spec: TrainingSpec) -> list[Rule]:
 
 
 def build_validation(
-    learner: Learner, rows: Rows | None, folds: Folds | None, spec: JobSpec
+    learner: Learner, held: LinearProblem | None, folds: Folds | None, spec: JobSpec
 ) -> Callable[[], HeldOutLoss]:
     """An ensemble stops by its own folds, and reports them unless rows were set aside."""
-    set_aside = None
-    if rows:
-        problem = LinearProblem(rows, learner.loss)
-        # The automatic optimizer takes too few steps to repay a Gram matrix.
-        if spec.model.type == "linear" and not spec.is_solved:
-            problem = expand(problem, to_the_last_digit=False)
-        set_aside = whole_objective(learner, problem)
+    set_aside = whole_objective(learner, held) if held else None
 
     def validate() -> HeldOutLoss:
         reported = set_aside.value() if set_aside else None

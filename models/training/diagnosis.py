@@ -125,9 +125,10 @@ class Diagnosis:
         """The Hessian's top eigenvalue, from differences of gradients: exact for a linear model."""
         learner = Learner(copy.deepcopy(self.untrained).eval(), self.loss)
         start, is_linear = learner.weights.clone(), isinstance(learner.network, Linear)
-        sample = RowsObjective(learner, self.rows.sample(SAMPLE_ROWS))
-        objective = whole_objective(learner, self.problem) if is_linear else sample
-        nudge = 1e3 if is_linear else 1e-2
+        if is_linear:
+            objective, nudge = whole_objective(learner, self.problem), 1e3
+        else:
+            objective, nudge = RowsObjective(learner, self.rows.sample(SAMPLE_ROWS)), 1e-2
 
         def gradient_at(weights: Tensor) -> Tensor:
             learner.weights.copy_(weights)

@@ -46,9 +46,10 @@ def plan_batch(reference: str, dataset: str, options: Options) -> tuple[Batch, l
     model, source = own_models().load(reference), StoredDataset(dataset)
     encoder, blocks = model.predictor.manifest.encoder, _blocks(source, model)
     source.check(encoder, options.id_column)
-    warnings = {
-        w: None for span in blocks for w in encoder.warnings_about(source.cells(encoder, span))
-    }
+    with np.errstate(over="ignore"):
+        warnings = {
+            w: None for span in blocks for w in encoder.encode(source.cells(encoder, span)).warnings
+        }
     size = 1 if options.explain else BLOCKS_A_PART
     parts = [blocks[span] for span in spans(len(blocks), size)]
     return Batch(model.id, source.dataset.id, parts), list(warnings)[:MAX_REPORTED]

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from models.columns import ColumnProfile, ColumnType
 from models.errors import MAX_REPORTED, InvalidInputError, Notice, quote_names
+from models.threads import in_parallel
 from service.reading.cells import present
 from service.reading.conventions import agreed
 from service.reading.conversion import ARROW_TYPES
@@ -24,7 +25,6 @@ from service.reading.profile import profile_column
 from service.reading.rows import DataRows
 from service.reading.survey import Sample, Survey
 from service.reading.table import RawTable, Request, scratch_folder
-from service.reading.threads import in_parallel
 
 # A guess settles in two passes, three at worst. Whatever it then cannot read is reported.
 _MOST_PASSES = 4

@@ -5,13 +5,16 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
+from models import memory
 from tests.models.fitting import ALL_ROWS, Fitted, correlated
 
 ROWS = 140_000
 
 
+@pytest.mark.parametrize("room", [2**30, 2**20], ids=["in memory", "left in the table"])
 @pytest.mark.parametrize("noise", [1, 1e-9])
-def test_least_squares_is_validated_and_refitted_from_one_encoding(noise):
+def test_least_squares_is_validated_and_refitted_from_one_encoding(noise, room, monkeypatch):
+    monkeypatch.setattr(memory, "LARGEST_IN_MEMORY", room)
     x, signal, random = correlated(ROWS, 3)
     y, weights = signal + noise * random.normal(size=ROWS), random.uniform(0.5, 2, ROWS)
     fitted = Fitted(x.assign(y=y, w=weights), sample_weight="w")
@@ -27,6 +30,26 @@ def test_least_squares_is_validated_and_refitted_from_one_encoding(noise):
     errors = first.predict(design.iloc[held]) - y[held]
     mse = np.average(errors**2, weights=weights[held])
     assert fitted.metrics.validation.mse == pytest.approx(mse, rel=1e-8 if noise == 1 else 1e-4)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [{}, {"model": {"l1": 0.01, "fit_intercept": False}}, {"validation": {"folds": 2}}],
+    ids=str,
+)
+def test_least_squares_needs_no_scratch_file_for_its_numbers(job, monkeypatch):
+    x, signal, random = correlated(ROWS, 3)
+    frame = x.assign(
+        x0=x.x0.mask(random.random(ROWS) < 0.1),
+        day=np.datetime64("2020-01-01") + random.integers(20, size=ROWS) * 7,
+        y=np.where(random.random(ROWS) < 0.01, np.nan, signal),
+    )
+    in_memory = Fitted(frame, **job)
+    monkeypatch.setattr(memory, "LARGEST_IN_MEMORY", 2_000_000)  # room for codes and samples
+    monkeypatch.setattr(memory, "tempfile", None)
+    unencoded = Fitted(frame, **job)
+    assert_allclose(unencoded.weights, in_memory.weights, rtol=1e-7, atol=1e-12)
+    assert unencoded.metrics.validation.mse == pytest.approx(in_memory.metrics.validation.mse)
 
 
 def test_logistic_regression_starts_from_a_sample_and_reaches_the_optimum():

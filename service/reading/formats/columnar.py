@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from models.threads import in_parallel
 from service.reading.cells import present, spell, tidy_all, without
 from service.reading.options import Format, Limits, Parsing
 from service.reading.table import Batch, RawTable, Request, damaged
-from service.reading.threads import in_parallel
 
 _BATCH_BYTES = 16 * 1024**2
 _VALUE_BYTES = 8

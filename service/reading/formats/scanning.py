@@ -9,13 +9,13 @@ import pyarrow as pa
 from pyarrow import csv
 
 from models.errors import GradfitError, InvalidInputError
+from models.threads import in_parallel
 from service.reading.cells import Indices, filled_rows, offsets, present, raw_bytes, tidy, tidy_all
 from service.reading.formats.decoding import wrong_encoding
 from service.reading.formats.dialect import Dialect
 from service.reading.formats.splitting import Piece, Text, at_line, split
 from service.reading.options import Limits
 from service.reading.table import Batch, damaged
-from service.reading.threads import in_parallel
 
 _MOST_CELLS_IN_PIECE = 64 * 1024**2
 

@@ -17,6 +17,8 @@ Mask = NDArray[np.bool_]
 
 EXACT_INTEGERS = 2**53
 FENCE = re.compile(r"```\w*")  # of Markdown, around text that was copied from a page or a chat
+# Follows a workbook's stored 1.234, so that it can never be taken for 1,234. Labels shed it.
+STORED_MARK = "0e-0"
 _PADDING = " \t\r\n\v\f\x1a\x85\u2002\u2003\u2009\u200b\u3000\ufeff"
 _REPLACED = {"\0": "", "\xa0": " ", "\u202f": " "}
 _TRANSLATION = str.maketrans(_REPLACED)

@@ -94,6 +94,8 @@ class _Ingestion:
     def _write(self, surveys: dict[int, Survey]) -> None:
         columns = [survey.guess.column for survey in surveys.values()]
         schema = pa.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
+        self._table.decimals.clear()
+        self._table.decimals.update(at for at, survey in surveys.items() if survey.needs_no_text)
         with pa.ipc.new_file(str(self._destination), schema) as writer:
             for batch in self._rows.batches():
                 values = [survey.read(batch.cells[at], batch) for at, survey in surveys.items()]

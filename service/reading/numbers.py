@@ -111,10 +111,10 @@ def read_ordinary_numbers(cells: pa.Array, notation: Notation) -> pa.Array:
             values = pc.cast(pointed, options=_TO_FLOAT)
     if values is None:
         values = _undecorate(cells, notation).cast(pa.float64())
-    return values if _all_finite(values) else without(values, ~np.isfinite(np.asarray(values)))
+    return values if all_finite(values) else without(values, ~np.isfinite(np.asarray(values)))
 
 
-def _all_finite(values: pa.Array) -> bool:
+def all_finite(values: pa.Array) -> bool:
     """Whether no value is infinite or NaN. False may be a false alarm, from under a null."""
     floats = np.frombuffer(values.buffers()[1], np.float64, len(values), 8 * values.offset)
     return bool(np.isfinite(floats).all())

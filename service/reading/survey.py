@@ -65,6 +65,11 @@ class Survey:
         self._sample = sample
         sample.start_over()
 
+    @property
+    def needs_no_text(self) -> bool:
+        """Whether a cell that is a bare decimal has nothing to tell but its value."""
+        return self.guess.witness is not None and not self.guess.column.notation.missing
+
     def read(self, cells: pa.Array, batch: Batch) -> pa.Array:
         column = self.guess.column
         values, strays = convert(cells, column)

@@ -236,3 +236,10 @@ def test_a_workbooks_own_numbers_ignore_the_decimal_commas_of_its_text(upload, o
 
 def test_a_word_where_a_tar_file_has_its_mark_is_text(upload):
     assert upload("a,b\n" + "x" * 250 + ",_mustard\ny,z\n").values["b"] == ["_mustard", "z"]
+
+
+def test_a_workbooks_number_is_the_same_label_and_name_as_in_text(upload):
+    rows = [["part", 2.125], *([part, 1] for part in ["a", "b", 1.234, "c", 1.234])]
+    result = upload(content := workbook(data=rows), header=True)
+    assert result.values == {"part": ["a", "b", "1.234", "c", "1.234"], "2.125": [1] * 5}
+    assert result.predict(content) == result.values

@@ -91,7 +91,9 @@ def read_rows(
         width=None if has_header else width,
     )
     warnings = list(_warnings([title for title in titles if title], parsing, request))
-    return RawTable(header, partial(scan, body, request.limits), parsing, warnings)
+    decimals: set[int] = set()
+    batches = partial(scan, body, request.limits, decimals)
+    return RawTable(header, batches, parsing, warnings, decimals)
 
 
 def _may_name_rows(lines: list[str], dialect: Dialect, trained: Parsing | None) -> bool:

@@ -1,6 +1,7 @@
 """Parses the rows of delimited text, a piece at a time, and keeps count of lines."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from service.reading.cells import Indices, filled_rows, offsets, present, raw_by
 from service.reading.formats.decoding import wrong_encoding
 from service.reading.formats.dialect import Dialect
 from service.reading.formats.splitting import Piece, Text, at_line, split
+from service.reading.numbers import all_finite
 from service.reading.options import Limits
 from service.reading.table import Batch, damaged
 
@@ -31,7 +33,8 @@ class Body:
     width: int
 
 
-def scan(body: Body, limits: Limits) -> Iterator[Batch]:
+def scan(body: Body, limits: Limits, decimals: set[int]) -> Iterator[Batch]:
+    """For `decimals`, see `RawTable`."""
     text, line = Text(body.path), body.skipped_lines + 1
     start = text.after_lines(body.skipped_lines)
 
@@ -40,7 +43,7 @@ def scan(body: Body, limits: Limits) -> Iterator[Batch]:
         lines = text.count_lines(piece.span)
         # A wide table of mostly empty lines would swell as each is padded to the full width.
         limits.check_size(8 * lines * body.width, 8 * _MOST_CELLS_IN_PIECE)
-        return _Parser(text, piece, body).read(), lines
+        return _Parser(text, piece, body).read(decimals), lines
 
     for batch, lines in in_parallel(parse, split(text, start, body.dialect, body.width, limits)):
         assert batch.lines is not None
@@ -54,10 +57,15 @@ class _Parser:
         self._content = text.view[piece.span]
         self._has_quotes = piece.has_quotes or bool(body.dialect.escape)
 
-    def read(self) -> Batch:
+    def read(self, decimals: set[int]) -> Batch:
         body = self._body
         # Each column is picked out of a block in turn, so the block should stay in the cache.
-        cells = self._parse(block=min(max(6 * 1024 * body.width, 256 * 1024), 4 * 1024**2))
+        block = min(max(6 * 1024 * body.width, 256 * 1024), 4 * 1024**2)
+        # Only as text does the last column tell a short row from a blank cell.
+        cells = self._with_numbers(block, decimals - {body.named - 1})
+        if cells is None:
+            decimals.clear()  # or every piece might be parsed twice
+            cells = self._as_text(block)
         spans = 1 + _line_breaks(cells) if self._has_quotes else np.ones(len(cells[0]), np.intp)
         lines = np.cumsum(spans) - spans
         for extra in cells[body.named :]:
@@ -72,26 +80,41 @@ class _Parser:
             keep[~keep] = [body.dialect.separator in line or bool(tidy(line)) for line in blanks]
         return Batch(cells, lines, short).keep(keep)
 
-    def _parse(self, block: int) -> list[pa.Array]:
-        dialect, names = self._body.dialect, list(map(str, range(self._body.width)))
+    def _with_numbers(self, block: int, numbers: set[int]) -> list[pa.Array] | None:
+        """None unless each cell of these columns is blank or a finite number."""
+        with suppress(pa.ArrowInvalid):
+            cells = self._parse(block, numbers)
+            if all(all_finite(cells[position]) for position in numbers):
+                return cells
+        return None
+
+    def _as_text(self, block: int) -> list[pa.Array]:
         try:
-            table = csv.read_csv(
-                pa.BufferReader(pa.py_buffer(self._content)),
-                csv.ReadOptions(column_names=names, block_size=block, use_threads=False),
-                csv.ParseOptions(
-                    delimiter=dialect.separator,
-                    quote_char=self._has_quotes and (dialect.quote or False),
-                    escape_char=dialect.escape or False,
-                    newlines_in_values=self._has_quotes,
-                    ignore_empty_lines=False,
-                    pad_short_rows=True,
-                ),
-                csv.ConvertOptions(default_column_type=pa.string(), null_values=[]),
-            )
+            return self._parse(block, set())
         except pa.ArrowInvalid as error:
             if block < len(self._content):  # A row may be longer than a block.
-                return self._parse(len(self._content))
+                return self._as_text(len(self._content))
             raise self._explain(str(error)) from error
+
+    def _parse(self, block: int, numbers: set[int]) -> list[pa.Array]:
+        dialect, names = self._body.dialect, list(map(str, range(self._body.width)))
+        table = csv.read_csv(
+            pa.BufferReader(pa.py_buffer(self._content)),
+            csv.ReadOptions(column_names=names, block_size=block, use_threads=False),
+            csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char=self._has_quotes and (dialect.quote or False),
+                escape_char=dialect.escape or False,
+                newlines_in_values=self._has_quotes,
+                ignore_empty_lines=False,
+                pad_short_rows=True,
+            ),
+            csv.ConvertOptions(
+                column_types={names[position]: pa.float64() for position in numbers},
+                default_column_type=pa.string(),
+                null_values=[""],
+            ),
+        )
         return [column.combine_chunks() for column in table.columns]
 
     def _explain(self, message: str) -> GradfitError:
@@ -116,7 +139,7 @@ def _line_breaks(cells: list[pa.Array]) -> Indices:
     """How many line breaks each row has inside its cells."""
     breaks = np.zeros(len(cells[0]), np.intp)
     for column in cells:
-        if raw_bytes(column).min(initial=255) <= ord("\r"):
+        if pa.types.is_string(column.type) and raw_bytes(column).min(initial=255) <= ord("\r"):
             content, bounds = raw_bytes(column), offsets(column)
             feeds, returns = content == ord("\n"), content == ord("\r")
             returns[:-1] &= ~feeds[1:]

@@ -12,7 +12,7 @@ from models.errors import (
     Notice,
     quote_names,
 )
-from service.reading.cells import spell, tidy
+from service.reading.cells import STORED_MARK, spell, tidy
 from service.reading.formats.archive import inspect_archive
 from service.reading.formats.delimited import read_rows, write_rows
 from service.reading.formats.dialect import Dialect
@@ -86,10 +86,6 @@ def _rows(sheet: calamine.CalamineSheet) -> Iterator[list[str]]:
 
 
 def _spell(value: object) -> str:
-    """A stored 1.234 gets a last zero, so that it can never be taken for 1,234."""
     text = spell(value)
-    return (
-        f"{text}0"
-        if type(value) is float and text[-4:-3] == "." and 1 <= abs(value) < 1000
-        else text
-    )
+    looks_grouped = type(value) is float and text[-4:-3] == "." and 1 <= abs(value) < 1000
+    return text + STORED_MARK * looks_grouped

@@ -63,7 +63,7 @@ class Squared(Loss):
         return (outputs - target).square()
 
     def slope(self, outputs: Tensor, target: Tensor) -> Tensor:
-        return 2 * (outputs - target)
+        return (error := outputs - target).add_(error)
 
     def curvature(self, outputs: Tensor, target: Tensor) -> Tensor:
         return torch.full_like(outputs, 2)

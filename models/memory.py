@@ -85,9 +85,9 @@ def spans(rows: int, size: int) -> Iterator[slice]:
 def map_in_threads(
     function: Callable[[Item], Result], items: Sequence[Item], rows: int
 ) -> list[Result]:
-    """For NumPy and Arrow work, which releases the interpreter lock, on `rows` rows."""
+    """For work on `rows` rows that releases the interpreter lock, and keeps to one core."""
     threads = min(torch.get_num_threads(), MAX_THREADS)
     if rows < FEWEST_ROWS_FOR_THREADS or min(threads, len(items)) <= 1:
         return list(map(function, items))
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
         return list(pool.map(function, items))

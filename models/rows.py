@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 
 import torch
 from torch import Tensor
 
-from models.memory import BLOCK_CELLS, LARGEST_IN_MEMORY, rows_per_block, spans
+from models.memory import BLOCK_CELLS, LARGEST_IN_MEMORY, rows_per_block
 
 GPU_BLOCK_FACTOR = 32
 SHUFFLE_RUN = 1024
+MOST_BATCHES_GATHERED = 1024
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,19 @@ class Rows:
         indexes = indexes.to(self.target.device)
         return self.map(lambda tensor: tensor.index_select(0, indexes))
 
-    def sample(self, most: int) -> "Rows":
-        """At most `most` rows drawn from the whole table, the same ones every time."""
+    def sample(self, most: int, run: int = 1) -> "Rows":
+        """At most `most` rows drawn from the whole table, the same ones every time.
+
+        They come in runs of neighbours, which are quicker to gather and tell a little less.
+        """
         if len(self) <= most:
             return self
-        # One from each of `most` equal stretches, which takes no time that grows with the table.
-        starts = torch.arange(most + 1) * len(self) // most
-        luck = torch.randint(2**62, (most,), generator=torch.Generator().manual_seed(0))
-        return self.take(starts[:-1] + luck % starts.diff())
+        # A run from each of so many equal stretches, which takes no time that grows with the table.
+        runs = most // run
+        starts = torch.arange(runs + 1) * len(self) // runs
+        luck = torch.randint(2**62, (runs,), generator=torch.Generator().manual_seed(0))
+        firsts = starts[:-1] + luck % (starts.diff() - run + 1)
+        return self.take((firsts[:, None] + torch.arange(run)).view(-1))
 
     def on_device(self) -> "Rows":
         if self.target.device == self.device:
@@ -88,18 +95,23 @@ class Rows:
     def _slices(self, size: int) -> Iterator["Rows"]:
         if len(self) <= size:
             return iter([self.on_device()])
-        return (self[span].on_device() for span in spans(len(self), size))
+        # Splitting each tensor once costs a fraction of slicing it for each part.
+        numbers, codes, target, weight, fold = (
+            repeat(None) if own is None else torch.split(own, size)
+            for own in (self.numbers, self.codes, self.target, self.weight, self.fold)
+        )
+        fields = numbers, codes, target, weight, repeat(self.levels), repeat(self.device), fold
+        return (part.on_device() for part in map(Rows, *fields))
 
     def batches(self, size: int, shuffle: bool) -> Iterator["Rows"]:
-        if not shuffle:
-            yield from self._slices(size)
-            return
-        # Gathering many batches at once, then slicing, costs far less than gathering each.
-        gathered = (
-            max(1, BLOCK_CELLS // (size * (self.numbers.shape[1] + self.codes.shape[1]))) * size
-        )
-        for indexes in torch.split(self._shuffled_order(), gathered):
-            yield from self.take(indexes).on_device()._slices(size)
+        # Gathering many batches at once, then splitting, costs far less than gathering each.
+        gathered = size * min(max(1, self.block_size() // size), MOST_BATCHES_GATHERED)
+        if shuffle:
+            parts: Iterator[Rows] = map(self.take, torch.split(self._shuffled_order(), gathered))
+        else:
+            parts = self._slices(gathered)
+        for part in parts:
+            yield from part.on_device()._slices(size)
 
     def _shuffled_order(self) -> Tensor:
         windows = -(-self.nbytes // LARGEST_IN_MEMORY)

@@ -1,5 +1,6 @@
 """Products with the design matrix X = [numbers | one-hot levels | 1], which is never formed."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -8,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from models.memory import FEWEST_ROWS_FOR_THREADS, MAX_THREADS, map_in_threads, spans
 from models.rows import Rows
 
-NARROW = 128
+NARROW, FEW_OUTPUTS = 128, 8
 
 Array = TypeVar("Array", Tensor, NDArray[Any])
 
@@ -45,11 +47,12 @@ def times(rows: Rows, theta: Tensor) -> Tensor:
     return affine(rows.numbers, rows.codes, theta[:-1], theta[-1])
 
 
-def transposed_times(rows: Rows, per_row: Tensor) -> Tensor:
+def transposed_times(rows: Rows, per_row: Tensor, out: Tensor | None = None) -> Tensor:
     """Xᵀ·v"""
-    by_number = (per_row.T @ rows.numbers).T
+    # For a single column, the turned product is the faster.
+    by_number = (per_row.T @ rows.numbers).T if per_row.shape[1] == 1 else rows.numbers.T @ per_row
     by_level = [_sum_by_level(rows, per_row)] if rows.levels else []
-    return torch.cat([by_number, *by_level, per_row.sum(0, keepdim=True)])
+    return torch.cat([by_number, *by_level, per_row.sum(0, keepdim=True)], out=out)
 
 
 def transposed_times_carefully(rows: Rows, per_row: Tensor) -> Tensor:
@@ -77,8 +80,17 @@ def _sum_by_level(rows: Rows, per_row: Tensor) -> Tensor:
     return sums[:-1]
 
 
-def is_narrow(rows: Rows) -> bool:
-    """Whether `add_gram` is too small a product for torch to share among threads."""
+def summed(rows: Rows, outputs: int, sums_of: Callable[[Rows], Sequence[Tensor]]) -> list[Tensor]:
+    """Sums over the rows. Torch runs a narrow product on one thread, so for such
+    the rows are shared out instead: in the same parts, however many threads there are."""
+    if len(rows) < FEWEST_ROWS_FOR_THREADS or outputs > FEW_OUTPUTS or not _is_narrow(rows):
+        return list(sums_of(rows))
+    parts = [rows[span] for span in spans(len(rows), -(-len(rows) // MAX_THREADS))]
+    by_part = map_in_threads(sums_of, parts, len(rows))
+    return [torch.stack(sums).sum(0) for sums in zip(*by_part, strict=True)]
+
+
+def _is_narrow(rows: Rows) -> bool:
     return (
         rows.device.type == "cpu" and rows.numbers.shape[1] <= NARROW and rows.width <= 8 * NARROW
     )
@@ -87,17 +99,17 @@ def is_narrow(rows: Rows) -> bool:
 def add_gram(total: Tensor, rows: Rows, per_row: Tensor | None) -> None:
     """Add Xᵀ·diag(v)·X to the lower triangle of `total`; the upper one is left undefined."""
     width, size = rows.numbers.shape[1], len(total)
-    weighted = rows.numbers if per_row is None else rows.numbers * per_row
-    if per_row is None and is_narrow(rows):
+    root = rows.numbers if per_row is None else rows.numbers * per_row.sqrt()
+    if _is_narrow(rows):
         # NumPy knows that the product is symmetric, and works out half of it.
-        total[:width, :width] += torch.from_numpy(weighted.numpy().T @ weighted.numpy())
+        total[:width, :width] += torch.from_numpy(root.numpy().T @ root.numpy())
     else:
-        total[:width, :width] += weighted.T @ rows.numbers
+        total[:width, :width] += root.T @ root
     per_row = torch.ones_like(rows.target) if per_row is None else per_row
     total[-1] += transposed_times(rows, per_row)[:, 0]
     if not rows.levels:
         return
-    total[width:-1, :width] += _sum_by_level(rows, weighted)
+    total[width:-1, :width] += _sum_by_level(rows, rows.numbers * per_row)
     # "No level" falls on the intercept's index, so those pairs must add nothing.
     places = rows.codes + width
     present = (rows.codes < rows.levels) * per_row

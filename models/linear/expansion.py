@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from models.linear import design
 from models.linear.curvature import MatrixCurvature, fits_in_matrix
 from models.linear.problem import Expansion, LinearProblem, to_device, to_host
 from models.losses import Squared
-from models.memory import FEWEST_ROWS_FOR_THREADS, MAX_THREADS, map_in_threads, spans
+from models.rows import Rows
 
 ROWS_PER_FEATURE = 10
 # Where less of the loss than this is left at the optimum, too many of its digits cancel.
@@ -50,20 +49,16 @@ def _about_a_constant(problem: LinearProblem) -> Expansion:
     rows, start = problem.rows, problem.constant_model()
     constant, size = to_device(start[-1], rows), len(start)
 
-    def sum_over(span: slice) -> tuple[Tensor, Tensor, Tensor]:
+    def sums_of(part: Rows) -> tuple[Tensor, Tensor, Tensor]:
         gram, moments, squares = (
             constant.new_zeros(shape) for shape in [(size, size), (size, 1), ()]
         )
-        for block in rows[span].blocks():
+        for block in part.blocks():
             weighted = block.weigh(errors := constant - block.target)
             design.add_gram(gram, block, block.weight)
             moments += design.transposed_times(block, weighted)
             squares += (weighted * errors).sum()
         return gram, moments, squares
 
-    threads = MAX_THREADS if design.is_narrow(rows) and len(rows) >= FEWEST_ROWS_FOR_THREADS else 1
-    parts = map_in_threads(sum_over, list(spans(len(rows), -(-len(rows) // threads))), len(rows))
-    gram, moments, squares = (
-        to_host(torch.stack(sums).sum(0)) / len(rows) for sums in zip(*parts, strict=True)
-    )
+    gram, moments, squares = (to_host(own) / len(rows) for own in design.summed(rows, 1, sums_of))
     return Expansion(start, float(squares), 2 * moments, 2 * design.mirrored(gram))

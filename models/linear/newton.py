@@ -19,6 +19,8 @@ from models.losses import Squared
 MAX_ROUGH_STEPS, ROUGH_TOLERANCE = 25, 1e-4
 GUESS_ROWS, HESSIAN_ROWS = 20_000, 50_000
 HESSIAN_ROWS_PER_FEATURE = 50
+# So many rows of a column share a line of the processor's cache.
+SAMPLE_RUN = 8
 MAX_HESSIAN_CELLS = 2**25
 MAX_HALVINGS = 40
 SMOOTHING_STAGES = 9
@@ -69,7 +71,9 @@ def _first_guess(problem: LinearProblem) -> Tensor:
     if isinstance(problem.loss, Squared) or len(problem.rows) < 5 * count:
         return problem.constant_model()
     # A sample may be separable where the table is not, so it always has some penalty.
-    sample = replace(problem, rows=problem.rows.sample(count), l2=max(problem.l2, 1 / count))
+    sample = replace(
+        problem, rows=problem.rows.sample(count, SAMPLE_RUN), l2=max(problem.l2, 1 / count)
+    )
     return solve_roughly(sample)
 
 
@@ -87,7 +91,7 @@ class _Descent:
         self.noise = rounding * self.point.objective
         enough = max(HESSIAN_ROWS, HESSIAN_ROWS_PER_FEATURE * problem.rows.width)
         self.most_rows = min(len(problem.rows), MAX_HESSIAN_CELLS // problem.loss.outputs)
-        self.sample = problem.rows if self.quadratic else problem.rows.sample(enough)
+        self.sample = problem.rows if self.quadratic else problem.rows.sample(enough, SAMPLE_RUN)
         self.curvature = self._measure()
         self.matrix = cast(MatrixCurvature, self.curvature) if exact else None
 

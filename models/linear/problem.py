@@ -103,11 +103,16 @@ class LinearProblem:
         """The loss and its gradient."""
         pull_back = design.transposed_times_carefully if carefully else design.transposed_times
         weights = to_device(theta, self.rows)
-        total, gradient = weights.new_zeros(()), torch.zeros_like(weights)
-        for block in self.rows.blocks():
-            outputs = design.times(block, weights)
-            total += block.weigh(self.loss.value(outputs, block.target)).sum()
-            gradient += pull_back(block, block.weigh(self.loss.slope(outputs, block.target)))
+
+        def sums_of(part: Rows) -> tuple[Tensor, Tensor]:
+            total, gradient = weights.new_zeros(()), torch.zeros_like(weights)
+            for block in part.blocks():
+                outputs = design.times(block, weights)
+                total += block.weigh(self.loss.value(outputs, block.target)).sum()
+                gradient += pull_back(block, block.weigh(self.loss.slope(outputs, block.target)))
+            return total, gradient
+
+        total, gradient = design.summed(self.rows, self.loss.outputs, sums_of)
         return float(total) / len(self.rows), to_host(gradient) / len(self.rows)
 
     def evaluate(self, theta: Tensor, carefully: bool = False) -> Point:

@@ -5,6 +5,7 @@ small step as to compute it, so their way back is written out.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,22 +15,24 @@ from models.networks import Linear, Mlp, Network
 from models.rows import Rows
 
 Backward = Callable[[Tensor], Tensor]
+"""Its result may be overwritten by the next call."""
 Forward = Callable[[Rows], tuple[Tensor, Backward]]
 
 _aten = torch.ops.aten
-# The slope before an activation, from the slope after it and the activation's result.
-_SLOPES: dict[type[nn.Module], Callable[[Tensor, Tensor], Tensor]] = {
-    nn.ReLU: lambda slope, result: _aten.threshold_backward.default(slope, result, 0),
-    nn.Tanh: _aten.tanh_backward.default,
-    nn.Sigmoid: _aten.sigmoid_backward.default,
-    nn.Identity: lambda slope, _: slope,
+# Each activation; and what turns the slope after it, given its result, into the slope before it.
+# Both work in place, so that a step's arrays stay in the processor's cache.
+_IN_PLACE: dict[type[nn.Module], tuple[Callable[[Tensor], Tensor], Callable[..., Tensor]]] = {
+    nn.ReLU: (torch.relu_, partial(_aten.threshold_backward.grad_input, threshold=0)),
+    nn.Tanh: (torch.tanh_, _aten.tanh_backward.grad_input),
+    nn.Sigmoid: (torch.sigmoid_, _aten.sigmoid_backward.grad_input),
+    nn.Identity: (lambda values: values, lambda slope, _, grad_input: slope),
 }
 
 
 def differentiable(network: Network) -> Forward:
     if isinstance(network, Linear):
         return _linear(network)
-    if isinstance(network, Mlp) and type(network.activation) in _SLOPES and not network.dropout.p:
+    if isinstance(network, Mlp) and type(network.activation) in _IN_PLACE and not network.dropout.p:
         return _layered(network)
     return by_autograd(network)
 
@@ -62,23 +65,29 @@ def _linear(network: Linear) -> Forward:
 
 
 def _layered(network: Mlp) -> Forward:
-    first, activate = _linear(network.first), network.activation.forward
-    slope_before = _SLOPES[type(network.activation)]
-    parameters = [parameter.detach() for parameter in network.rest.parameters()]
-    layers = list(zip(parameters[::2], parameters[1::2], strict=True))
+    activate, slope_before = _IN_PLACE[type(network.activation)]
+    first, intercept, *rest = parameters = [own.detach() for own in network.parameters()]
+    gradient = first.new_empty(sum(sizes := [own.numel() for own in parameters]))
+    by_first = gradient[: sum(sizes[:2])].view(-1, len(intercept))
+    by_rest = list(map(Tensor.view_as, torch.split(gradient, sizes)[2:], rest))
+    layers = list(zip(rest[::2], rest[1::2], by_rest[::2], by_rest[1::2], strict=True))
 
     def forward(rows: Rows) -> tuple[Tensor, Backward]:
-        (outputs, through_first), inputs = first(rows), []
-        for weight, bias in layers:
+        outputs, inputs = design.affine(rows.numbers, rows.codes, first, intercept), []
+        for weight, bias, _, _ in layers:
             inputs.append(activate(outputs))
-            outputs = nn.functional.linear(inputs[-1], weight, bias)
+            outputs = nn.functional.linear(outputs, weight, bias)
 
         def backward(slope: Tensor) -> Tensor:
-            parts: list[Tensor] = []
-            for (weight, _), given in zip(layers[::-1], inputs[::-1], strict=True):
-                parts[:0] = slope.t().mm(given).view(-1), slope.sum(0)
-                slope = slope_before(slope.mm(weight), given)
-            return torch.cat([through_first(slope), *parts])
+            for (weight, _, by_weight, by_bias), given in zip(
+                layers[::-1], inputs[::-1], strict=True
+            ):
+                torch.mm(slope.t(), given, out=by_weight)
+                torch.sum(slope, 0, out=by_bias)
+                slope = slope.mm(weight)
+                slope_before(slope, given, grad_input=slope)
+            design.transposed_times(rows, slope, out=by_first)
+            return gradient
 
         return outputs, backward
 

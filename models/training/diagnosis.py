@@ -132,7 +132,7 @@ class Diagnosis:
 
         def gradient_at(weights: Tensor) -> Tensor:
             learner.weights.copy_(weights)
-            return objective.differentiate()[1]
+            return objective.differentiate()[1].clone()
 
         at_start = gradient_at(start)
         return largest_eigenvalue(

@@ -21,7 +21,7 @@ class Objective(Protocol):
         """The loss of the network's prediction, with shape (1,)."""
 
     def differentiate(self, scale: float = 1.0) -> tuple[Tensor | float, Tensor]:
-        """`scale` times the loss, and the gradient of that as one vector."""
+        """`scale` times the loss, and the gradient of that as one vector, until the next call."""
 
 
 class Learner:
@@ -54,6 +54,7 @@ class RowsObjective:
         share = scale / len(self.rows)
         total, gradient = self._on_block(next(blocks), share)
         for block in blocks:
+            gradient = gradient.clone()
             more, steeper = self._on_block(block, share)
             total, gradient = total + more, gradient.add_(steeper)
         return total, gradient

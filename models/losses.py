@@ -22,6 +22,8 @@ class Loss(ABC):
     outputs: int = 1
     degree: ClassVar[int] = 0
     """Scaling the target by s scales the loss by s**degree; 0 where it cannot be scaled."""
+    has_link: ClassVar[bool] = False
+    """Whether `response` changes the outputs."""
 
     @abstractmethod
     def value(self, outputs: Tensor, target: Tensor) -> Tensor: ...
@@ -147,6 +149,8 @@ class SmoothQuantile(Quantile):
 class Poisson(Loss):
     """Half the deviance, with a log link."""
 
+    has_link = True
+
     def value(self, outputs: Tensor, target: Tensor) -> Tensor:
         return outputs.exp() - target * (outputs + 1) + torch.xlogy(target, target)
 
@@ -168,6 +172,8 @@ class Poisson(Loss):
 
 @dataclass(frozen=True)
 class Logistic(Loss):
+    has_link = True
+
     def value(self, outputs: Tensor, target: Tensor) -> Tensor:
         return -functional.logsigmoid(outputs * (2 * target - 1))
 
@@ -188,6 +194,7 @@ class Logistic(Loss):
 @dataclass(frozen=True)
 class Softmax(Loss):
     outputs: int
+    has_link = True
 
     def value(self, outputs: Tensor, target: Tensor) -> Tensor:
         return -outputs.log_softmax(-1).gather(-1, _class_index(outputs, target))

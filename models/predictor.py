@@ -23,8 +23,8 @@ from models.rows import Rows
 from models.spec import JobSpec
 from models.target import Target
 
-# Up to so many rows, calling torch at all costs more than a linear model's arithmetic.
-MOST_ROWS_IN_NUMPY = 16
+# Up to so many products, calling torch at all costs more than a linear model's arithmetic.
+MOST_PRODUCTS_IN_NUMPY = 100_000
 
 
 class Manifest(BaseModel, frozen=True):
@@ -75,7 +75,8 @@ class Predictor:
     @np.errstate(over="ignore", invalid="ignore")
     def predict(self, cells: Cells) -> Prediction:
         numbers, codes, _ = encoded = self.manifest.encoder.encode(cells)
-        if len(numbers) <= MOST_ROWS_IN_NUMPY and self._arrays:
+        products = (numbers.size + codes.size) * self.manifest.loss.outputs
+        if products <= MOST_PRODUCTS_IN_NUMPY and self._arrays:
             responses = self.respond(affine(numbers, codes, *self._arrays))
         else:
             responses = self.respond(self.outputs(*self.as_tensors(encoded)))
@@ -107,7 +108,7 @@ class Predictor:
 
     def respond(self, outputs: Tensor | Floats) -> Floats:
         target, loss = self.manifest.target, self.manifest.loss
-        if isinstance(outputs, np.ndarray) and type(loss).response is Loss.response:
+        if isinstance(outputs, np.ndarray) and not loss.has_link:
             responses = outputs
         else:
             responses = loss.response(to_host(torch.as_tensor(outputs))).numpy()

@@ -40,6 +40,7 @@ def serve(
 ) -> None:
     """Start the API and a worker."""
     with _running(host=host, port=port, data_dir=data_dir) as settings:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the other cores belong to training
         gc.disable()  # until the libraries are loaded, which makes no garbage
         from service import server
 

@@ -18,6 +18,7 @@ from service.children import start_process
 from service.database import Database
 from service.errors import StartupError
 from service.http.access import Access, configure_access
+from service.http.connection import Connection
 from service.ids import new_id
 from service.schema import migrate
 from service.scratch import own_scratch, sweep
@@ -54,6 +55,7 @@ def serve(settings: Settings, with_worker: bool) -> None:
                 access_log=False,
                 server_header=False,
                 proxy_headers=False,
+                http=Connection,
                 ws="none",
                 lifespan="on",
                 timeout_keep_alive=75,

@@ -4,7 +4,8 @@ Real numbers and known levels are taken as they are; anything else goes to the t
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import starmap
 from math import nan
 from operator import itemgetter
@@ -37,8 +38,7 @@ class JsonReader:
         self._numbers = [column for column in encoder.inputs if column.type == "number"]
         self._others = [column for column in encoder.inputs if column.type != "number"]
         self._names = [column.name for column in self._numbers + self._others]
-        # The repeated name makes the result a tuple even for one column; it is never used.
-        self._pick = itemgetter(*self._names, self._names[0])
+        self._pick_numbers = _picker(self._names[: len(self._numbers)])
         self._known = {f.column: set(f.code_of) for f in encoder.categories if f.part is None}
 
     def read(self, rows: Any, columns: Any, id_column: str | None) -> Input:
@@ -50,48 +50,55 @@ class JsonReader:
         if not isinstance(rows, list):
             raise _misshapen("rows must be a list of objects.")
         try:
-            picked = list(map(self._pick, rows))
+            return self._cells_of_rows(rows)
         except (KeyError, TypeError):
-            picked = [self._pick_carefully(row, index) for index, row in enumerate(rows)]
-        return self._cells(list(zip(*picked, strict=True)) or [()] * len(self._names))
+            return self._cells_of_rows([self._checked(row, at) for at, row in enumerate(rows)])
+
+    def _cells_of_rows(self, rows: list[dict[str, Any]]) -> Cells:
+        others = [[row[column.name] for row in rows] for column in self._others]
+        by_row = list(map(self._pick_numbers, rows))
+        try:
+            numbers = _as_floats(by_row, len(self._numbers))
+        except struct.error:
+            numbers = self._read_numbers(list(zip(*by_row, strict=True)), len(rows))
+        return self._cells(numbers, others)
 
     def _from_columns(self, columns: Any) -> Cells:
-        picked = self._pick_carefully(columns, None)
+        picked = list(map(self._checked(columns, None).get, self._names))
         if not all(isinstance(values, list) for values in picked):
             raise _misshapen("Each of columns must be a list of values.")
-        for name, values in zip(self._names, picked, strict=False):
+        for name, values in zip(self._names, picked, strict=True):
             if len(values) != len(picked[0]):
                 raise _misshapen(
                     f"Columns must be equally long, but {self._names[0]!r} has {len(picked[0])} "
                     f"values and {name!r} has {len(values)}."
                 )
-        return self._cells(picked)
+        count = len(self._numbers)
+        return self._cells(self._read_numbers(picked[:count], len(picked[0])), picked[count:])
 
-    def _pick_carefully(self, record: Any, row: int | None) -> Sequence[Any]:
+    def _checked(self, record: Any, row: int | None) -> Any:
+        """The record with its names trimmed, if it has every column."""
         place = "columns" if row is None else f"Row {row}"
         if not isinstance(record, dict):
             raise _misshapen(f"{place} must be an object, with the columns' names as keys.")
         record = {name.strip(): value for name, value in record.items()} | record
         if absent := [name for name in self._names if name not in record]:
             raise missing_features(place, absent, row)
-        picked: Sequence[Any] = self._pick(record)
-        return picked
+        return record
 
-    def _cells(self, columns: Sequence[Sequence[Any]]) -> Cells:
-        count = len(self._numbers)
-        numbers = self._read_numbers(columns[:count]).reshape(count, len(columns[0]))
-        others = zip(self._others, columns[count:], strict=False)
-        return Cells(numbers.T, {c.name: self._read_other(values, c) for c, values in others})
+    def _cells(self, numbers: Floats, others: Sequence[Sequence[Any]]) -> Cells:
+        named = zip(self._others, others, strict=True)
+        return Cells(numbers, {c.name: self._read_other(values, c) for c, values in named})
 
-    def _read_numbers(self, columns: Sequence[Sequence[Any]]) -> Floats:
+    def _read_numbers(self, columns: Sequence[Sequence[Any]], rows: int) -> Floats:
         try:
-            return _as_floats(columns)
+            return _as_floats(columns, rows).T
         except struct.error:
-            return np.concatenate(list(map(self._read_number_column, columns, self._numbers)))
+            return np.array(list(map(self._read_number_column, columns, self._numbers))).T
 
     def _read_number_column(self, values: Sequence[Any], column: Column) -> Floats:
         try:
-            return _as_floats([[nan if value is None else value for value in values]])
+            return np.frombuffer(_packer(len(values))(*[nan if v is None else v for v in values]))
         except struct.error:
             return np.asarray(self._convert(values, column).to_numpy(zero_copy_only=False))
 
@@ -109,10 +116,20 @@ class JsonReader:
         return read_values(list(values), column)
 
 
-def _as_floats(columns: Sequence[Sequence[Any]]) -> Floats:
+def _picker(names: list[str]) -> Callable[[Any], Sequence[Any]]:
+    """`itemgetter`, which would give no tuple for fewer than two names."""
+    return itemgetter(*names) if len(names) > 1 else lambda row: [row[name] for name in names]
+
+
+def _as_floats(lines: Sequence[Sequence[Any]], length: int) -> Floats:
     """`struct` is four times as fast as NumPy here, and does not take text for a number."""
-    pack = struct.Struct(f"{len(columns[0]) if columns else 0}d").pack
-    return np.frombuffer(b"".join(starmap(pack, columns)))
+    packed = b"".join(starmap(_packer(length), lines))
+    return np.ndarray((len(lines), length), np.float64, packed)
+
+
+@lru_cache(maxsize=64)
+def _packer(length: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{length}d").pack
 
 
 def _ids(rows: Any, columns: Any, name: str, cells: Cells) -> list[Any]:

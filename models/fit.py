@@ -21,7 +21,7 @@ from models.predictor import Manifest, Predictor
 from models.rows import Rows
 from models.spec import EarlyStopping
 from models.training.assembly import build_optimizer, build_validation
-from models.training.checkpoint import Monitor
+from models.training.checkpoint import Monitor, Randomness
 from models.training.diagnosis import Diagnosis
 from models.training.folds import Folds
 from models.training.loop import DivergenceError, Progress, run_epochs
@@ -162,7 +162,7 @@ class Fitter:
                 f"The model would have {size:,} weights, and the limit is {MAX_WEIGHTS:,}. "
                 "Use narrower layers, or exclude the columns with the most levels.",
             )
-        torch.manual_seed(self.spec.seed)
+        Randomness(self.rows.device).seed(self.spec.seed)
         network = build().to(self.rows.numbers.dtype)
         if self.start:
             network.load_state_dict(self.start.state_dict())

@@ -40,6 +40,11 @@ class Randomness:
         if device.type in ("cuda", "mps"):
             self._modules[device.type] = torch.get_device_module(device)
 
+    def seed(self, seed: int) -> None:
+        """Only these: `torch.manual_seed` notes a stack trace for each kind of unused device."""
+        for name, module in self._modules.items():
+            (torch.default_generator if name == "cpu" else module).manual_seed(seed)
+
     def state_dict(self) -> State:
         return {name: module.get_rng_state() for name, module in self._modules.items()}
 

@@ -87,10 +87,10 @@ class Fitter:
 
     def __post_init__(self) -> None:
         self.spec, self.loss = self.manifest.spec, self.manifest.loss
-        problem = replace(_linear_problem(self.manifest, self.rows), expansion=self.expansion)
-        self.problem = self._expanded(problem)
+        problem = _linear_problem(self.manifest, self.rows)
+        self.problem = self._expanded(replace(problem, expansion=self.expansion))
         self.held = (
-            self._expanded(LinearProblem(self.validation, self.loss)) if self.validation else None
+            self._expanded(replace(problem, rows=self.validation)) if self.validation else None
         )
         self.loss_unit = self.manifest.target.scale**self.loss.degree
         self.network = self._starting_network()

@@ -83,6 +83,11 @@ def _copy_job(server: Gradfit, job: Any, count: int) -> None:
             for version, (j, m) in enumerate(pairs, first)
         ]
         copy(Model, Model.job_id, models)
+    # What a database does by itself as it grows, and would otherwise do during the next request.
+    with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql(
+            "PRAGMA wal_checkpoint(TRUNCATE)" if database.is_sqlite else "ANALYZE"
+        )
     database.engine.dispose()
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pandas  # noqa: F401 - or pyarrow would import it during the first request
 import sqlalchemy as sa
 from anyio import to_thread
-from cachetools import LRUCache
+from cachetools import FIFOCache, LRUCache
 
 from models import artifact
 from models.predictor import Predictor
@@ -59,7 +59,8 @@ class ModelCache:
         self._database, self._storage, self._most_cells = database, storage, most_cells
         # One model larger than the whole cache is still kept, alone.
         self._models = LRUCache[str, ServedModel](room, lambda model: min(model.size, room))
-        self._references: dict[str, Resolved] = {}
+        # Reading this kind changes nothing in it, and so needs no lock.
+        self._references = FIFOCache[str, Resolved](MAX_REFERENCES)
         self._changed = 0.0
         self._lock = threading.Lock()
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -88,10 +89,7 @@ class ModelCache:
             model_id, asked = known.model_id, time.monotonic()
         model = self.by_id(model_id)
         with self._lock:
-            self._references.pop(reference, None)  # so that the first is the least recent
             self._references[reference] = Resolved(model_id, asked, weakref.ref(model))
-            if len(self._references) > MAX_REFERENCES:
-                del self._references[next(iter(self._references))]
         return model
 
     def by_id(self, model_id: str) -> ServedModel:

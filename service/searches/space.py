@@ -66,10 +66,12 @@ def given_design(space: Space, body: dict[str, Any]) -> Design:
             f"{quote_names(unknown)} cannot be searched. These can: {', '.join(SEARCHABLE)}.",
         )
     for path, dimension in space.items():
-        ends = (
-            dimension.choices if isinstance(dimension, Choices) else [dimension.low, dimension.high]
-        )
-        for value in ends:
+        if isinstance(dimension, Choices):
+            values = dimension.choices
+        else:  # The middle too, since a switch would take 0 and 1 and nothing between.
+            middle = (dimension.low + dimension.high) / 2
+            values = [dimension.low, dimension.high, round(middle) if path in WHOLE else middle]
+        for value in values:
             job_with(body, {path: value})
     return Design(space, [], {})
 

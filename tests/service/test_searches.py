@@ -138,6 +138,7 @@ def test_on_noise_the_leaderboard_is_flattered_and_the_estimate_is_not(api):
         ({"space": {"seed": {"choices": [1]}}}, "invalid_space", "cannot be searched"),
         ({"space": {"model.dropout": {"low": 0, "high": 2}}}, "invalid_space", "less than 1"),
         ({"space": {"model.l2": {"low": 0, "high": 1, "log": True}}}, "invalid_request", "above 0"),
+        ({"space": {"training.shuffle": {"low": 0, "high": 1}}}, "invalid_space", "boolean"),
         ({"metric": "accuracy"}, "invalid_metric", "regression"),
         ({"budget": {"trials": 1001}}, "invalid_request", "budget.trials"),
         ({"job": {"features": ["aera"]}}, "unknown_column", "area"),

@@ -86,7 +86,7 @@ def mlp(folder: Path, scale: float) -> list[Verdict]:
         Peer("a tuned torch loop: slices, fused Adam", libraries.tuned_torch_mlp, None),
     ]
     work = f"{libraries.MLP_EPOCHS} MLP epochs, {size}"
-    return _compare(work, folder, settings, peers, repeats=3, tolerance=0.15)
+    return _compare(work, folder, settings, peers, repeats=5, tolerance=0.15)
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def predict(folder: Path, scale: float) -> list[Verdict]:
         ours.api.train(dataset, "y", name="linear")
         ours.api.train(dataset, "y", name="mlp", model={"type": "mlp"})
         by_hand.api.post("/train", content=path.read_bytes()).raise_for_status()
-        run = partial(compare, repeats=3, tolerance=1e-9, per_second="rows")
+        run = partial(compare, repeats=7, tolerance=1e-9, per_second="rows")
 
         rows, columns, named, tensor = _layouts(1)
         way = partial(_way, 1, max(0.2, SECONDS * scale))

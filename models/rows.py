@@ -42,11 +42,6 @@ class Rows:
     def nbytes(self) -> int:
         return self.numbers.nbytes + self.codes.nbytes + 2 * self.target.nbytes
 
-    @property
-    def tensors(self) -> list[Tensor]:
-        fields = self.numbers, self.codes, self.target, self.weight, self.fold
-        return [tensor for tensor in fields if tensor is not None]
-
     def map(self, change: Callable[[Tensor], Tensor]) -> "Rows":
         weight, fold = (None if own is None else change(own) for own in (self.weight, self.fold))
         numbers, codes, target = map(change, (self.numbers, self.codes, self.target))

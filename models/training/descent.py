@@ -12,7 +12,6 @@ from models.rows import Rows
 from models.spec import Schedule
 from models.training.checkpoint import State
 from models.training.optimizer import Epoch, Optimizer, if_few, norm_of
-from models.training.replay import Replayed
 from models.training.step import Step
 
 # The share of the learning rate that is left, by the share of the run that is done.
@@ -32,10 +31,8 @@ class Batches:
 
 class GradientDescent(Optimizer):
     def __init__(self, weights: Tensor, step: Step, batches: Batches) -> None:
-        self._weights, self._rules, self._batches = weights, step.rules, batches
+        self._weights, self._step, self._batches = weights, step, batches
         spec = self._spec = step.spec
-        # A whole table is not worth the copy that a recording needs.
-        self._step = Replayed(step, weights) if weights.is_cuda and batches.per_epoch > 1 else step
         self._schedule = SCHEDULES[spec.schedule or "constant"]
         self._total_steps = (spec.epochs or 1) * batches.per_epoch
         short = batches.per_epoch > 1 and self._total_steps <= MAX_RECORDED_STEPS
@@ -78,7 +75,7 @@ class GradientDescent(Optimizer):
         return (self._spec.learning_rate or 0) * share
 
     def state_dict(self) -> State:
-        kept = (tensor for rule in self._rules for tensor in rule.memory)
+        kept = (tensor for rule in self._step.rules for tensor in rule.memory)
         return {str(index): tensor for index, tensor in enumerate(kept)}
 
     def load_state_dict(self, state: State) -> None:

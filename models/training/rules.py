@@ -17,8 +17,6 @@ NEWTON_SCHULZ_STEPS = 3
 # Brings an update's size to about Adam's, so that the two can share a learning rate.
 MUON_UPDATE_SIZE = 0.25
 
-Rate = float | Tensor
-"""A tensor where the step is replayed, since a recording would keep a number for good."""
 Pick = Callable[[Tensor], list[Tensor]]
 """Gives a rule's own parts of a vector of all weights, or of their gradient."""
 
@@ -27,7 +25,7 @@ class Rule(Protocol):
     memory: list[Tensor]
     """All that it keeps from step to step."""
 
-    def update(self, gradient: Tensor, rate: Rate) -> None: ...
+    def update(self, gradient: Tensor, rate: float) -> None: ...
 
 
 class Sgd:
@@ -35,10 +33,10 @@ class Sgd:
         self._weights, self._momentum = weights, momentum
         self.memory = [torch.zeros_like(weights)] if momentum else []
 
-    def update(self, gradient: Tensor, rate: Rate) -> None:
+    def update(self, gradient: Tensor, rate: float) -> None:
         for velocity in self.memory:
             gradient = velocity.mul_(self._momentum).add_(gradient)
-        self._weights.sub_(gradient * rate)
+        self._weights.sub_(gradient, alpha=rate)
 
 
 class Adam:
@@ -58,7 +56,7 @@ class Adam:
         self._steps = weights.new_zeros((), dtype=torch.float32)
         self.memory = [*self._means, *self._squares, self._steps]
 
-    def update(self, gradient: Tensor, rate: Rate) -> None:
+    def update(self, gradient: Tensor, rate: float) -> None:
         # The kernel behind `torch.optim.AdamW(fused=True)`.
         torch._fused_adamw_(
             self._weights,
@@ -67,7 +65,7 @@ class Adam:
             self._squares,
             [],
             [self._steps.add_(1)] * len(self._weights),
-            lr=rate.float() if isinstance(rate, Tensor) else rate,
+            lr=rate,
             beta1=0.9,
             beta2=self._beta2,
             weight_decay=self._decay,
@@ -85,14 +83,14 @@ class Muon:
         self._stacks, self._pick, self._decay = pick(weights), pick, decay
         self.memory = [torch.zeros_like(stack) for stack in self._stacks]
 
-    def update(self, gradient: Tensor, rate: Rate) -> None:
+    def update(self, gradient: Tensor, rate: float) -> None:
         for stack, own, momentum in zip(
             self._stacks, self._pick(gradient), self.memory, strict=True
         ):
             momentum.lerp_(own, 1 - MUON_MOMENTUM)
             update = _orthogonalise(own.lerp(momentum, MUON_MOMENTUM))
             size = MUON_UPDATE_SIZE * math.sqrt(max(stack.shape[1:]))
-            stack.mul_(1 - rate * self._decay).sub_(update.mul_(rate * size))
+            stack.mul_(1 - rate * self._decay).sub_(update, alpha=rate * size)
 
 
 def _orthogonalise(stack: Tensor) -> Tensor:

@@ -10,13 +10,10 @@ from models.rows import Rows
 from models.spec import TrainingSpec
 from models.training.objectives import Objective
 from models.training.penalty import Penalty
-from models.training.rules import Rate, Rule
+from models.training.rules import Rule
 
 # As in `torch.nn.utils.clip_grad_norm_`.
 CLIP_EPSILON = 1e-6
-
-Outcome = tuple[Tensor | float, Tensor]
-"""A batch's loss, and its gradient before clipping or normalising."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,8 @@ class Step:
     penalty: Penalty
     spec: TrainingSpec
 
-    def __call__(self, batch: Rows, rate: Rate) -> Outcome:
+    def __call__(self, batch: Rows, rate: float) -> tuple[Tensor | float, Tensor]:
+        """Return the batch's loss, and its gradient before clipping or normalising."""
         scale = self.spec.loss_multiple(len(batch))
         loss, gradient = self.objective(batch).differentiate(scale)
         signs = self.penalty.add_to(gradient)

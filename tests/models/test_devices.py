@@ -8,7 +8,6 @@ from models.cells import cells_from_table
 from models.errors import InvalidInputError
 from models.placement import choose_device
 from models.spec import JobSpec
-from models.training import descent
 from tests.models.elsewhere import DEVICE, Elsewhere, Remote
 from tests.models.fitting import Fitted, correlated
 from tests.support.requirements import needs_cuda
@@ -27,14 +26,6 @@ JOBS = [
     {"model": {"type": "mlp", "hidden": [8]}, "training": {"optimizer": "adam", "epochs": 2}},
     {"model": {"type": "mlp"}, "training": {"epochs": 2}},
     {"model": {"type": "mlp"}, "training": {"epochs": 2}, "target": "grade"},
-]
-FALLING = {"epochs": 3, "batch_size": 48, "schedule": "cosine"}
-IN_BATCHES = [
-    {"training": FALLING | SGD | {"clip_gradient": 1}, "model": {"l1": 0.1}, "sample_weight": "w"},
-    {"training": FALLING | {"optimizer": "adam"}, "model": {"loss": "huber", "l2": 0.1}},
-    {"training": FALLING, "model": {"type": "mlp", "hidden": [8]}, "target": "grade"},
-    {"training": FALLING, "model": {"type": "mlp", "dropout": 0.2}, "target": "won"},
-    {"training": FALLING, "model": {"type": "mlp"}},
 ]
 
 
@@ -85,16 +76,6 @@ def test_cuda_trains_the_model_that_the_cpu_does(job):
     assert again.history == fitted.history
     if not fitted.spec.model.is_ensemble:  # whose noise comes from the device's own generator
         assert_serves_as_on_the_cpu(job, fitted, artifact.dump(fitted.predictor))
-
-
-@needs_cuda
-@pytest.mark.parametrize("job", IN_BATCHES, ids=str)
-def test_a_replayed_step_is_the_step_itself(job, monkeypatch):
-    with devices.open_device("cuda:0") as device:
-        replayed = fit(job, device)
-        monkeypatch.setattr(descent, "Replayed", lambda step, _: step)
-        plain = fit(job, device)
-    assert_allclose(*([r.train_loss for r in run.history] for run in (replayed, plain)), rtol=1e-3)
 
 
 @pytest.mark.parametrize("job", JOBS[:6], ids=str)

@@ -41,7 +41,7 @@ def devices(folder: Path, scale: float) -> None:
     with serve(folder, CUDA_VISIBLE_DEVICES=0) as server:
         api = server.api
         assert "cuda" in api.read("/workers")["items"][0]["devices"], "there is no CUDA card"
-        show_row("job", "rows", *DEVICES, "ratio", "auto takes", "error ratio")
+        show_row("job", "rows", *DEVICES, "ratio", "auto", "error")
         for name, make, sizes, settings in CASES:
             for rows in sizes:
                 make(scaled(rows, scale)).to_feather(content := io.BytesIO())

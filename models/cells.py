@@ -39,6 +39,17 @@ def cells_from_table(table: pa.Table, inputs: Sequence[Column]) -> Cells:
     return Cells(numbers, others)
 
 
+def cells_of_rows(table: pa.Table, inputs: Sequence[Column], rows: NDArray[np.int64]) -> Cells:
+    """`rows` ascend."""
+    stretch = table[rows[0] : rows[-1] + 1]
+    if not stretch.num_rows / 2 < len(rows) < stretch.num_rows:
+        return cells_from_table(take_rows(table, rows), inputs)
+    # To keep most rows, copying all and then choosing takes half the time of Arrow's filter.
+    (numbers, others), own = cells_from_table(stretch, inputs), rows - rows[0]
+    chosen = {name: pc.take(values, own) for name, values in others.items()}
+    return Cells(numbers.T.take(own, axis=1).T, chosen)
+
+
 def as_floats(cells: pa.Array | pa.ChunkedArray) -> Floats:
     """Numbers as they are and dates as days since 1970, with NaN for a missing one."""
     values = cells.to_numpy(zero_copy_only=False)

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
-from models.cells import Cells, Floats, cells_from_table, take_rows
+from models.cells import Cells, Floats, cells_of_rows
 from models.columns import Column
 from models.devices import make_resident, precision
 from models.errors import Notice
@@ -87,7 +87,7 @@ def _in_blocks(
 
     @np.errstate(over="ignore")
     def encoded(span: slice) -> NDArray[Any]:
-        cells = cells_from_table(take_rows(table, places[span]), inputs)
+        cells = cells_of_rows(table, inputs, places[span])
         return np.asarray(encode(cells, []), layout.dtype, layout.order)
 
     parts = _ascending_spans(places, rows_per_block(len(inputs))) if inputs else []

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.cells import Floats, cells_from_table, take_rows
+from models.cells import Floats, cells_of_rows
 from models.encoder import Encoder
 from models.errors import Notice, quote_names
 from models.splits import Indexes, Mask
@@ -25,7 +25,7 @@ def find_leakage(
     rows, target = labelled.rows[::every][order], labelled.values[::every][order]
     if len(rows) < FEWEST_ROWS or target.min() == target.max():
         return []
-    cells = cells_from_table(take_rows(table, rows), encoder.inputs)
+    cells = cells_of_rows(table, encoder.inputs, rows)
     numbers, codes, _ = encoder.encode(cells)
     names = [feature.column for feature in encoder.numbers]
     by_number = [

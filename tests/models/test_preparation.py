@@ -2,18 +2,31 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import preprocessing as reference
 from sklearn.model_selection import train_test_split
 
-from models.cells import cells_from_table
+from models.cells import cells_from_table, cells_of_rows
+from models.columns import Column
 from models.splits import AtRandom, ByClass
 from tests.models.fitting import ALL_ROWS, Fitted, correlated
 
 fractions, seeds = st.floats(0.05, 0.7), st.integers(0, 2**32 - 1)
+
+
+@given(kept=st.lists(st.booleans(), min_size=1).filter(any), batch=st.integers(1, 7))
+def test_any_share_of_the_rows_gives_those_rows_cells(kept, batch):
+    x = [float(row) if row % 3 else None for row in range(len(kept))]
+    whole = pa.table({"x": pa.array(x, pa.float64()), "label": list(map(str, x))})
+    table, rows = pa.Table.from_batches(whole.to_batches(batch)), np.flatnonzero(kept)
+    inputs = [Column(name="x", type="number"), Column(name="label", type="category")]
+    numbers, others = cells_of_rows(table, inputs, rows)
+    assert_array_equal(numbers[:, 0], np.array(x, float)[rows])
+    assert others["label"].to_pylist() == [str(x[row]) for row in rows]
 
 
 @given(rows=st.integers(5, 300), fraction=fractions, seed=seeds)

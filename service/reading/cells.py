@@ -19,6 +19,7 @@ EXACT_INTEGERS = 2**53
 FENCE = re.compile(r"```\w*")  # of Markdown, around text that was copied from a page or a chat
 # Follows a workbook's stored 1.234, so that it can never be taken for 1,234. Labels shed it.
 STORED_MARK = "0e-0"
+MARKED_NUMBER = re.compile(rf"^(-?[0-9]{{1,3}}\.[0-9]{{3}}){STORED_MARK}$")
 _PADDING = " \t\r\n\v\f\x1a\x85\u2002\u2003\u2009\u200b\u3000\ufeff"
 _REPLACED = {"\0": "", "\xa0": " ", "\u202f": " "}
 _TRANSLATION = str.maketrans(_REPLACED)
@@ -34,6 +35,10 @@ _USUAL_MARKERS = frozenset(
 def is_marker(text: str) -> bool:
     """Whether this is one of the usual ways to write that a value is missing."""
     return text.lower() in _USUAL_MARKERS
+
+
+def unmarked(text: str) -> str:
+    return found[1] if (found := MARKED_NUMBER.match(text)) else text
 
 
 def spell(value: object) -> str:

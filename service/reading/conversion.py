@@ -9,7 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.columns import Column, ColumnType
-from service.reading.cells import STORED_MARK, Indices, as_text, holds, is_marker, present, without
+from service.reading.cells import (
+    MARKED_NUMBER,
+    STORED_MARK,
+    Indices,
+    as_text,
+    holds,
+    is_marker,
+    present,
+    unmarked,
+    without,
+)
 from service.reading.dates import TIMESTAMP, read_date, read_ordinary_dates
 from service.reading.numbers import read_number, read_ordinary_numbers
 
@@ -56,7 +66,7 @@ def convert_cell(text: str, column: Column) -> Value:
     if not text or text in notation.missing:
         return None
     if column.type != "number":
-        text = text.removesuffix(STORED_MARK)
+        text = unmarked(text)
     if column.type == "text":
         return text
     if column.type == "category":
@@ -80,7 +90,7 @@ def convert(cells: pa.Array, column: Column) -> Converted:
     if column.type != "number":
         cells = as_text(cells)
         if holds(cells, STORED_MARK.encode()):
-            cells = pc.replace_substring_regex(cells, f"{STORED_MARK}$", "")
+            cells = pc.replace_substring_regex(cells, MARKED_NUMBER.pattern, r"\1")
     if pa.types.is_string(cells.type):
         cells = _without_markers(cells, notation.missing)
     match column.type:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from models.columns import Column
 from models.errors import CellError, InvalidInputError, Notice
-from service.reading.cells import STORED_MARK, Indices, Mask, excerpt, offsets, tidy
+from service.reading.cells import Indices, Mask, excerpt, offsets, tidy, unmarked
 from service.reading.conversion import EXPECTED
 from service.reading.options import Limits, Parsing, ReadOptions
 
@@ -98,7 +98,7 @@ class RawTable:
     @cached_property
     def titles(self) -> list[str]:
         """The header's cells on one line each; blank where a column has no name."""
-        cells = (tidy(cell).removesuffix(STORED_MARK) for cell in self.header)
+        cells = (unmarked(tidy(cell)) for cell in self.header)
         return [excerpt(" ".join(cell.splitlines()), _LONGEST_NAME) for cell in cells]
 
     @cached_property
@@ -134,7 +134,7 @@ def generated_name(position: int) -> str:
 
 
 def fault(column: Column, row: int, place: str, cell: str) -> CellError:
-    value = excerpt(cell.removesuffix(STORED_MARK))
+    value = excerpt(unmarked(cell))
     message = f"{place} has {value!r}, which is not {EXPECTED[column.type]}."
     return CellError(row=row, column=column.name, value=value, message=message)
 

@@ -238,6 +238,12 @@ def test_a_word_where_a_tar_file_has_its_mark_is_text(upload):
     assert upload("a,b\n" + "x" * 250 + ",_mustard\ny,z\n").values["b"] == ["_mustard", "z"]
 
 
+def test_a_label_that_ends_like_a_workbooks_number_stays_whole(upload):
+    result = upload("A10e-0,n\nB20e-0,1\nB2,2\n", header=True)
+    assert result.values["A10e-0"] == result.predict_json("A10e-0", "B20e-0", "B2")
+    assert result.values["A10e-0"] == ["B20e-0", "B2"]
+
+
 def test_a_workbooks_number_is_the_same_label_and_name_as_in_text(upload):
     rows = [["part", 2.125], *([part, 1] for part in ["a", "b", 1.234, "c", 1.234])]
     result = upload(content := workbook(data=rows), header=True)

@@ -5,11 +5,9 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 import torch
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector
-from starlette.exceptions import HTTPException
 
 from service import health
 from service.assistants import Assistants
@@ -20,7 +18,6 @@ from service.datasets import routes as datasets
 from service.http import openapi
 from service.http.access import Access
 from service.http.gateway import Gateway
-from service.http.problems import problem_response
 from service.jobs import events
 from service.jobs import routes as jobs
 from service.plots import routes as plots
@@ -53,7 +50,7 @@ TAGS = (
 
 def create_app(
     settings: Settings, database: Database, access: Access, process_id: str, assistants: Assistants
-) -> FastAPI:
+) -> Gateway:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with open_context(settings, database, process_id, assistants) as app.state.context:
@@ -95,11 +92,4 @@ def create_app(
     app.state.metrics.register(health.QueueCollector(database))
     ProcessCollector(registry=app.state.metrics)
     hottest = [predictions.router, open_inference.router, mlflow.router]
-    app.add_middleware(Gateway, access=access, registry=app.state.metrics, hottest=hottest)
-    for handled_by_fastapi in (HTTPException, RequestValidationError):
-        app.add_exception_handler(handled_by_fastapi, _as_problem)
-    return app
-
-
-async def _as_problem(request: Request, error: Exception) -> Response:
-    return problem_response(error, request.scope["path"])
+    return Gateway(app, access, app.state.metrics, hottest)

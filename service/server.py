@@ -103,11 +103,14 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         gc.freeze()  # so that no request waits for the collector to walk the libraries
         gc.enable()
+        # Once it has freed a block this large, glibc stops returning each batch's memory to the
+        # system and faulting it in again.
+        bytes(30 * 2**20)
         print(self._greeting, flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Answers the requests that are waiting for a job, which would otherwise hold this up.
-        self.config.app.state.context.changes.close()  # type: ignore[union-attr]
+        self.config.app.app.state.context.changes.close()  # type: ignore[union-attr]
         await super().shutdown(sockets)
 
 

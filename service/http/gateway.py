@@ -1,4 +1,4 @@
-"""The one middleware: an id for each request, the access check, errors, a log line and timings."""
+"""In front of FastAPI: an id for each request, the access check, errors, a log line and timings."""
 
 import itertools
 import logging
@@ -7,12 +7,15 @@ import secrets
 import time
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import NoReturn
 
 import structlog
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, Histogram
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.exceptions import HTTPException
+from starlette.types import Message, Receive, Scope, Send
 
 from service.http.access import Access
 from service.http.problems import problem_response
@@ -29,14 +32,16 @@ log = structlog.get_logger()
 class Gateway:
     def __init__(
         self,
-        app: ASGIApp,
+        app: FastAPI,
         access: Access,
         registry: CollectorRegistry,
         hottest: Iterable[APIRouter],
     ) -> None:
         """Routing and dependency injection cost more than a one-row prediction. So the quiet POST
         routes of `hottest`, which take only the request and text from its path, are called here."""
-        self._app, self._access = app, access
+        self.app, self._access = app, access
+        for answered_by_fastapi in (HTTPException, RequestValidationError, Exception):
+            app.add_exception_handler(answered_by_fastapi, _pass_on)
         self._direct = [
             route
             for router in hottest
@@ -58,7 +63,7 @@ class Gateway:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
+            return await self.app(scope, receive, send)
         started, status, headers = time.perf_counter(), 0, dict(scope["headers"])
         given = headers.get(b"x-request-id")
         own_id = given if given and _USABLE_ID.fullmatch(given) else next(self._ids)
@@ -76,12 +81,12 @@ class Gateway:
             self._access.check(scope["path"], headers)
             for route in self._direct if scope["method"] == "POST" else ():
                 if match := route.path_regex.match(scope["path"]):
-                    scope["route"] = route
+                    scope["app"], scope["route"] = self.app, route
                     response = await route.endpoint(Request(scope, receive), **match.groupdict())
                     await response(scope, receive, send_with_id)
                     break
             else:
-                await self._app(scope, receive, send_with_id)
+                await self.app(scope, receive, send_with_id)
         except Exception as error:
             if status:
                 raise  # too late for a problem: the server cuts the answer short
@@ -104,3 +109,7 @@ class Gateway:
                 log.log(level, "request", method=method, path=path, status=status, seconds=seconds)
 
         return record
+
+
+async def _pass_on(_request: Request, error: Exception) -> NoReturn:
+    raise error

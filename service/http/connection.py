@@ -16,6 +16,9 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _Gathering(transport, self.loop)))
 
+    def eof_received(self) -> None:
+        self.transport.close()  # or the loop would, without sending what is held
+
 
 class _Gathering:
     """A transport that holds short writes until the event loop's next turn."""

@@ -163,6 +163,14 @@ def test_a_dropped_upload_leaves_nothing(server, api):
     assert "Traceback" not in server.output
 
 
+def test_a_client_that_has_closed_its_own_side_still_gets_a_quick_answer(server):
+    url = httpx.URL(server.url)
+    with socket.create_connection((url.host, url.port)) as connection:
+        connection.sendall(b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(12) == b"HTTP/1.1 200"
+
+
 @pytest.mark.parametrize("reference", ["ds_0", "%00", "a%2Fb", "é" * 3000])
 @pytest.mark.parametrize("kind", ["datasets", "jobs", "models"])
 def test_odd_references_are_simply_not_found(api, kind, reference):

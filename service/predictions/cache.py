@@ -74,8 +74,14 @@ class ModelCache:
 
     def _peek(self, reference: str) -> ServedModel | None:
         fresh_since = max(self._changed, time.monotonic() - REFERENCE_SECONDS)
-        known = self._references.get(reference)
+        known = self._known(reference)
         return known.model() if known and known.asked > fresh_since else None
+
+    def _known(self, reference: str) -> Resolved | None:
+        try:
+            return self._references[reference]  # `get` looks twice, so it may meet an eviction
+        except KeyError:
+            return None
 
     def load(self, reference: str) -> ServedModel:
         """Ask the database what the reference means. While it is away, the last answer holds."""
@@ -84,7 +90,7 @@ class ModelCache:
             with self._database.begin() as session:
                 model_id = find_model(session, reference).id
         except sa.exc.OperationalError:
-            if not (known := self._references.get(reference)):
+            if not (known := self._known(reference)):
                 raise
             model_id, asked = known.model_id, time.monotonic()
         model = self.by_id(model_id)

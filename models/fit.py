@@ -11,7 +11,7 @@ from torch import Tensor
 from models.equations import Equation
 from models.errors import Notice, TrainingError
 from models.linear.coefficients import describe
-from models.linear.expansion import expand
+from models.linear.expansion import about_a_constant, expand, is_worth_expanding
 from models.linear.optimum import examine, pinned_weights
 from models.linear.problem import Expansion, LinearProblem, to_host
 from models.linear.tuning import choose_huber_delta, choose_l2
@@ -89,9 +89,7 @@ class Fitter:
         self.spec, self.loss = self.manifest.spec, self.manifest.loss
         problem = _linear_problem(self.manifest, self.rows)
         self.problem = self._expanded(replace(problem, expansion=self.expansion))
-        self.held = (
-            self._expanded(replace(problem, rows=self.validation)) if self.validation else None
-        )
+        self.held = self._held(replace(problem, rows=self.validation)) if self.validation else None
         self.loss_unit = self.manifest.target.scale**self.loss.degree
         self.network = self._starting_network()
         self.learner = Learner(self.network, self.loss)
@@ -131,6 +129,13 @@ class Fitter:
         if spec.model.type != "linear" or is_short:
             return problem
         return expand(problem, to_the_last_digit=spec.is_solved)
+
+    def _held(self, held: LinearProblem) -> LinearProblem:
+        if not self.spec.is_solved:
+            return self._expanded(held)
+        # Nothing is solved on these rows, so their digits suffice if the training rows' do.
+        is_safe = self.problem.expansion and is_worth_expanding(held)
+        return replace(held, expansion=about_a_constant(held)) if is_safe else held
 
     def _fold_outputs(self, folds: Folds) -> Tensor:
         if self.best is None:

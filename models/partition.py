@@ -92,13 +92,19 @@ def _checked(target: Target, labelled: Labelled, fold: FoldNumbers, spec: JobSpe
     count, in_order = spec.validation.folds or 1, spec.validation.time is not None
     never_held, *sizes = np.bincount(fold - NO_FOLD, minlength=count + 1).tolist()
     if not (never_held if in_order else len(fold) - max(sizes)):
-        raise _weightless("Every training row has", "hold fewer out")
+        raise _too_few(spec, "Every training row has", "hold fewer out")
     if spec.validation.holds_out and not all(sizes):
-        raise _weightless("All the held-out rows, or those of a fold, have", "hold others out")
+        raise _too_few(spec, "All the held-out rows, or those of a fold, have", "hold others out")
     return Partition(target, labelled, fold, count if all(sizes) else 0, in_order)
 
 
-def _weightless(subject: str, remedy: str) -> InvalidInputError:
+def _too_few(spec: JobSpec, subject: str, remedy: str) -> InvalidInputError:
+    if spec.sample_weight is None:
+        return InvalidInputError(
+            "invalid_target",
+            f"The rows cannot be divided for validation: too few have a value of {spec.target!r}, "
+            "or each value is a class of its own. If it holds amounts, upload it as a number.",
+        )
     detail = f"{subject} a weight of 0. Give more rows a weight, or {remedy}."
     return InvalidInputError("invalid_weights", detail)
 

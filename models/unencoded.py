@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from models.memory import spans
@@ -32,4 +33,5 @@ class UnencodedRows(Rows):
         return replace(self.map(lambda own: own), numbers=self.encode(self.places.numpy()))
 
     def _slices(self, size: int) -> Iterator[Rows]:
-        return in_parallel(lambda span: self[span].on_device(), spans(len(self), size))
+        each = in_parallel if torch.get_num_threads() > 1 else map
+        return each(lambda span: self[span].on_device(), spans(len(self), size))

@@ -29,7 +29,7 @@ def expand(problem: LinearProblem, *, to_the_last_digit: bool) -> LinearProblem:
     """
     if not is_worth_expanding(problem):
         return problem
-    first = problem.expansion or _about_a_constant(problem)
+    first = problem.expansion or about_a_constant(problem)
     start, hessian = first.anchor, first.hessian
     expanded = replace(problem, hessian=hessian, expansion=first)
     curvature = MatrixCurvature(expanded, start)
@@ -44,7 +44,7 @@ def expand(problem: LinearProblem, *, to_the_last_digit: bool) -> LinearProblem:
     return replace(expanded, expansion=near if agrees else None)
 
 
-def _about_a_constant(problem: LinearProblem) -> Expansion:
+def about_a_constant(problem: LinearProblem) -> Expansion:
     """In one pass: the Gram matrix of the design, with the errors as one more column."""
     rows, start = problem.rows, problem.constant_model()
     constant, size = to_device(start[-1], rows), len(start)

@@ -89,6 +89,10 @@ class _Descent:
         # exact Hessian earns that trust sooner, and an ill-conditioned problem needs it.
         rounding = problem.precision**0.5 if exact else 100 * problem.precision
         self.noise = rounding * self.point.objective
+        if exact:
+            # A start at a perfect fit has only the target's own rounding left to lose.
+            size = float(problem.rows.target.square().mean())
+            self.noise = max(self.noise, (10 * problem.precision) ** 2 * size)
         enough = max(HESSIAN_ROWS, HESSIAN_ROWS_PER_FEATURE * problem.rows.width)
         self.most_rows = min(len(problem.rows), MAX_HESSIAN_CELLS // problem.loss.outputs)
         self.sample = problem.rows if self.quadratic else problem.rows.sample(enough, SAMPLE_RUN)

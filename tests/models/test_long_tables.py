@@ -1,6 +1,7 @@
 """Long tables take short cuts, which must lead to the same models."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -82,3 +83,8 @@ def test_statistics_taken_in_runs_are_those_of_the_whole_column(scaling):
         "robust": (median, third - first),
     }
     assert (feature.centre, feature.scale) == pytest.approx(expected[scaling], rel=1e-9)
+
+
+def test_a_refit_that_starts_at_a_perfect_fit_has_converged():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 30))).add_prefix("x")
+    assert list(Fitted(x.assign(y=x.x0 + x.x1 + x.x2)).warnings) == ["leakage"]

@@ -17,7 +17,7 @@ from service.datasets.files import as_json_rows, open_table
 from service.datasets.lookup import find_dataset
 from service.errors import ConflictError
 from service.predictions.json_input import missing_features
-from service.reading import read_values
+from service.reading import admits_unit, read_values, refuse_fractions
 from service.resources import resources
 
 LABELS = ("category", "text")
@@ -66,6 +66,16 @@ class StoredDataset:
                 f"level {quote_names([level])}. Upload it with type={wanted.name}:category.",
             )
 
+    def _refuse_other_unit(self, wanted: Column) -> None:
+        if (unit := self._stored[wanted.name].notation.unit) is None:
+            refuse_fractions(wanted, self.dataset.parsing["format"], self.table[wanted.name])
+        elif not admits_unit(wanted, unit):
+            raise ConflictError(
+                "type_conflict",
+                f"The dataset holds {wanted.name!r} in {unit}, and the model takes "
+                f"{wanted.notation.unit or 'numbers with no unit'}. Convert the column.",
+            )
+
     def _retype(self, cells: pa.Array, wanted: Column) -> pa.Array:
         values = [row["value"] for row in as_json_rows(pa.table({"value": cells}))]
         if words := self._stored[wanted.name].notation.booleans:
@@ -75,13 +85,8 @@ class StoredDataset:
     def column(self, wanted: Column, span: slice) -> pa.Array | pa.ChunkedArray:
         """The dataset typed its columns by itself, and may have done so unlike the model's."""
         stored, cells = self._stored[wanted.name], self.table[wanted.name][span]
-        units = {stored.notation.unit, wanted.notation.unit} - {None}
-        if len(units) > 1:
-            raise ConflictError(
-                "type_conflict",
-                f"The dataset holds {wanted.name!r} in {stored.notation.unit}, and the model takes "
-                f"{wanted.notation.unit}. Convert the column.",
-            )
+        if stored.type == wanted.type == "number":
+            self._refuse_other_unit(wanted)
         # The encoder knows the markers of missing numbers, and no others.
         has_markers = wanted.notation.missing and wanted.type in (*LABELS, "datetime")
         if stored.type == wanted.type and not has_markers:

@@ -1,5 +1,6 @@
 """Reads tables as people save them: bytes in, typed Arrow columns out."""
 
+from service.reading.conventions import admits_unit, refuse_fractions
 from service.reading.features import read_columns, read_values
 from service.reading.ingestion import ingest
 from service.reading.options import Limits, Parsing, ReadOptions, TableSummary
@@ -9,7 +10,9 @@ __all__ = [
     "Parsing",
     "ReadOptions",
     "TableSummary",
+    "admits_unit",
     "ingest",
     "read_columns",
     "read_values",
+    "refuse_fractions",
 ]

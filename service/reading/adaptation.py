@@ -9,6 +9,7 @@ from models.columns import Column, DateOrder, DecimalMark
 from service.reading.cells import holds, translated
 from service.reading.conventions import (
     Clues,
+    admits_unit,
     agreed,
     ambiguous_dates,
     ambiguous_numbers,
@@ -20,11 +21,14 @@ from service.reading.numbers import OTHER_MARK, parse_number
 from service.reading.options import Parsing, ReadOptions
 
 _NONZERO = bytes.maketrans(b"23456789", b"11111111")
+_CELLS_FOR_UNIT = 10
 
 
 def adapt_to_value(column: Column, value: object, text: str) -> Column:
     """The column that reads one JSON value, which is spelt `text`."""
     notation = column.notation
+    if column.type == "number" and isinstance(value, str):
+        column = renotate(column, unit=_unit(column, [text]))
     if notation.decimal != "," or "." not in text or "," in text or not parse_number(text, "."):
         return column
     if isinstance(value, str) and notation.thousands == "." and parse_number(text, ","):
@@ -44,16 +48,15 @@ def adapt_columns(
         for column, each in cells.items()
         if column.type == "number" and pa.types.is_string(each.type)
     }
-    commas = any(
-        _mark(column) == "," or any(holds(chunk, b",") for chunk in each.chunks)
-        for column, each in numbers.items()
+    marked = any(
+        _mark(column) == "," or _holds_any(each, ", '’") for column, each in numbers.items()
     )
-    shapes = {column: list(_shapes(each)) if commas else [] for column, each in numbers.items()}
+    shapes = {column: list(_shapes(each)) if marked else [] for column, each in numbers.items()}
     decimals = {column: decimal_clues(dict.fromkeys(each, 1)) for column, each in shapes.items()}
     orders = {
         column: order_clues(each.unique().drop_null().cast(pa.string()).to_pylist())
         for column, each in cells.items()
-        if column.type == "datetime" and not column.notation.date_order
+        if column.type == "datetime" and _may_differ_in_order(column, each)
     }
     adapted = []
     for column in cells:
@@ -65,7 +68,10 @@ def adapt_columns(
         if column in numbers:
             decimal = options.decimal_mark or _decimal(column, decimals, parsing, trained)
             changes["decimal"] = decimal
-            if commas:
+            changes["unit"] = _unit(
+                column, numbers[column][:_CELLS_FOR_UNIT].drop_null().to_pylist()
+            )
+            if marked:
                 found = filter(None, (parse_number(cell, decimal) for cell in shapes[column]))
                 changes["thousands"] = next(filter(None, (each.thousands for each in found)), None)
         if column.type == "datetime":
@@ -78,6 +84,22 @@ def adapt_columns(
 
 def _mark(column: Column) -> DecimalMark:
     return column.notation.decimal or "."
+
+
+def _unit(column: Column, cells: list[str]) -> str | None:
+    numbers = (parse_number(cell, ".") or parse_number(cell, ",") for cell in cells)
+    units = (number.unit for number in numbers if number and number.unit)
+    return next((unit for unit in units if admits_unit(column, unit)), column.notation.unit)
+
+
+def _holds_any(cells: pa.ChunkedArray, marks: str) -> bool:
+    return any(holds(chunk, mark.encode()) for chunk in cells.chunks for mark in marks)
+
+
+def _may_differ_in_order(column: Column, cells: pa.ChunkedArray) -> bool:
+    """Dates with points have the day first, whatever the order of the model's was."""
+    order = column.notation.date_order
+    return not order or (order == "mdy" and _holds_any(cells, "."))
 
 
 def _shapes(cells: pa.ChunkedArray) -> Iterator[str]:
@@ -128,13 +150,16 @@ def _by_dialect(column: Column, cell: str, parsing: Parsing, same: bool) -> Deci
         return None if thousands == "." else "."  # A plain twin would look just the same.
     if same and thousands == ".":
         return ","
-    return None if parsing.delimiter == ";" else "."
+    is_plain = parsing.delimiter == "," or (parsing.delimiter != ";" and thousands != ".")
+    return "." if is_plain else None
 
 
 def _order(column: Column, file: Mapping[Column, Clues[DateOrder]]) -> DateOrder | None:
-    if column.notation.date_order:
-        return column.notation.date_order
-    clues = file[column]
+    clues = file.get(column, Clues({}))
+    if own := column.notation.date_order:
+        if clues.doubtful and clues.shown not in (own, None):
+            raise ambiguous_dates(column.name, clues.doubtful)
+        return own
     order = clues.shown or agreed(each.shown for each in file.values())
     if clues.doubtful and not column.notation.date_format and (not order or len(clues.votes) > 1):
         raise ambiguous_dates(column.name, clues.doubtful)

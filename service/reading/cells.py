@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, time, timedelta
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ Mask = NDArray[np.bool_]
 
 EXACT_INTEGERS = 2**53
 FENCE = re.compile(r"```\w*")  # of Markdown, around text that was copied from a page or a chat
+RULE = re.compile(r"[-=+:| ]*[-=]{3}[-=+:| ]*")  # as Markdown and database shells draw
 # Follows a workbook's stored 1.234, so that it can never be taken for 1,234. Labels shed it.
 STORED_MARK = "0e-0"
 MARKED_NUMBER = re.compile(rf"^(-?[0-9]{{1,3}}\.[0-9]{{3}}){STORED_MARK}$")
@@ -52,7 +54,7 @@ def spell(value: object) -> str:
             return "true" if value else "false"
         case float() if value.is_integer() and abs(value) <= EXACT_INTEGERS:
             return str(int(value))
-        case int() | float() | date() | time() | timedelta():
+        case int() | float() | date() | time() | timedelta() | UUID():
             return str(value)
     return json.dumps(value, ensure_ascii=False, default=str)
 

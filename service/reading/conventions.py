@@ -1,18 +1,24 @@
 """What cells reveal about the two conventions that can be misread: decimal mark and date order."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from models.columns import DateOrder, DecimalMark
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from models.columns import Column, DateOrder, DecimalMark
 from models.errors import CellError, InvalidInputError
 from service.reading.dates import parse_date
-from service.reading.numbers import parse_number
+from service.reading.numbers import is_currency, parse_number
+from service.reading.options import Format
 
 Convention = TypeVar("Convention", bound=str)
 
 _POINT_CURRENCIES = ("$", "US$", "£", "¥", "₹")
+_LARGEST_FRACTION = 10
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,25 @@ def ambiguous_numbers(
 ) -> InvalidInputError:
     doubt = f"its mark may set off decimals or thousands. {remedy}"
     return _ambiguity("ambiguous_numbers", name, cell, doubt)
+
+
+def admits_unit(column: Column, unit: str) -> bool:
+    """Bare numbers may come back with a currency's sign, or with the unit in their name."""
+    if column.notation.unit:
+        return unit == column.notation.unit
+    return is_currency(unit) or unit.lower() in re.split(r"[\s_()\[\],]+", column.name.lower())
+
+
+def refuse_fractions(column: Column, kind: Format, values: pa.Array | pa.ChunkedArray) -> None:
+    """For numbers with no sign. A workbook stores the 50% that it shows as 0.5."""
+    if column.notation.unit == "%" and kind in ("xlsx", "xls", "ods"):
+        largest = pc.max(pc.abs(values)).as_py()
+        if largest and largest < _LARGEST_FRACTION:
+            doubt = (
+                f"the model takes percentages, and a workbook stores {100 * largest:g}% as that "
+                "number too. Save the sheet as CSV, which keeps the sign"
+            )
+            raise _ambiguity("ambiguous_numbers", column.name, f"{largest:g}", doubt)
 
 
 def ambiguous_dates(name: str, cell: str) -> InvalidInputError:

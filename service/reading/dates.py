@@ -12,6 +12,8 @@ from models.columns import DateOrder, Notation
 from service.reading.cells import holds
 
 TIMESTAMP = pa.timestamp("us")
+# As in spreadsheets. POSIX's 1969 would put many dates of birth in the future.
+FIRST_SHORT_YEAR = 1950
 
 _MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june"),
@@ -20,14 +22,18 @@ _MONTH_NAMES = (
 _MONTHS = {
     name[:length]: number for number, name in enumerate(_MONTH_NAMES, 1) for length in (3, 4, 9)
 }
+# Hours east of UTC, for the zones whose short names mean one thing in exports.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "edt": -4, "est": -5, "cdt": -5}
+_ZONES |= {"cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 _DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
 _NAME = r"(?P<m>[a-z]{3,9})\.?"
 _YEAR = r"(?P<y>\d{4}|\d\d)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _TIME = (
-    r"(?:(?:t|,? +|_)(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)"
+    r"(?:(?:[t_:]|,? +)(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)"
     r"(?:[:.]?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>[01]\d):?(?P<minutes>[0-5]\d)?)?)?"
+    rf" ?(?P<zone>{'|'.join(_ZONES)})?"
+    r"(?:(?P<sign>[-+])(?P<hours>[01]\d|\d(?!\d)):?(?P<minutes>[0-5]\d)?)?)?"
 )
 # Groups a, b and c need an order; the others say what they are.
 _FORMS = [
@@ -48,7 +54,6 @@ _FORMS = [
     re.compile(rf"{_NAME}[- ](?P<y>\d{{4}})", re.IGNORECASE | re.ASCII),
 ]
 _COMMON_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d)?", re.ASCII)
-_SHORT_YEAR = re.compile(r"\d\d?([-/.])\d\d?\1\d\d(?!\d)")
 _DAY_AND_TIME = (
     r"^(?P<day>[^:]+) (?P<clock>\d\d?:\d\d)(?::(?P<second>[0-5]\d))?(?P<suffix>| ?[A-Za-z]+)$"
 )
@@ -93,7 +98,7 @@ def _assemble(parts: dict[str, str], order: DateOrder | None) -> datetime:
         parts.update(zip(order or "dmy", (parts["a"], parts["b"], parts["c"]), strict=True))
     year = int(parts["y"])
     if len(parts["y"]) <= 2:
-        year += 1900 if year >= 69 else 2000  # As POSIX has it.
+        year = FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
     month = int(parts["m"]) if parts["m"].isdigit() else _MONTHS[parts["m"].lower()]
     day = int(parts.get("d", 1))
     if not parts.get("hour"):
@@ -106,6 +111,7 @@ def _assemble(parts: dict[str, str], order: DateOrder | None) -> datetime:
     microsecond = int(parts["fraction"][:6].ljust(6, "0"))
     offset = timedelta(hours=hours, minutes=minutes)
     moment = datetime(year, month, day, hour, minute, second, microsecond)
+    moment -= timedelta(hours=_ZONES.get(parts["zone"].lower(), 0))
     return moment + offset if parts["sign"] == "-" else moment - offset
 
 
@@ -114,8 +120,8 @@ def is_date(text: str) -> bool:
 
 
 def has_short_year(text: str) -> bool:
-    """Whether the year could be at either end, as in 13/01/24."""
-    return bool(_SHORT_YEAR.match(text))
+    """Whether a date's century is left open, as in 13/01/24 or 15-Mar-55."""
+    return not re.search(r"\d{4}", text.partition(":")[0])
 
 
 def read_date(text: str, notation: Notation) -> datetime:

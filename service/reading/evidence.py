@@ -10,7 +10,7 @@ from service.reading.cells import is_marker
 from service.reading.conventions import Clues, decimal_clues, order_clues
 from service.reading.conversion import BOOLEAN_WORDS
 from service.reading.dates import is_date, parse_date, parse_with_format
-from service.reading.numbers import is_code, is_number
+from service.reading.numbers import is_code, is_number, parse_number
 from service.reading.options import ReadOptions
 
 STRAY_SHARE = 0.1
@@ -20,6 +20,7 @@ _LEADING_ZERO = re.compile(r"0(?<![0-9.,]0)")
 _ANY_DIGIT = str.maketrans("023456789", "111111111")
 _WHOLE = re.compile(r"-?[0-9]+")
 _DIGIT = re.compile(r"[0-9]")
+_PADDED_GROUP = re.compile(r"\.[0-9]{2}0(?![0-9])")
 
 
 @dataclass
@@ -128,6 +129,14 @@ class Evidence:
     @cached_property
     def decimals(self) -> Clues[DecimalMark]:
         return decimal_clues({group.cell: group.rows for group in self.shapes})
+
+    @property
+    def points_group_digits(self) -> bool:
+        """Whether 1.200 stands beside 950. Decimals would be 1.2, or else 950.000."""
+        whole = [group.cell for group in self.shapes if "." not in group.cell]
+        values = [abs(number.value) for cell in whole if (number := parse_number(cell, "."))]
+        padded = any(_PADDED_GROUP.search(cell) for cell in self._cells)
+        return padded and not self.decimals.votes and 0 < max(values, default=0) < 1000
 
     @property
     def comma_share(self) -> float:

@@ -1,9 +1,10 @@
 """Reads the input of a prediction with the model's own types."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from tempfile import gettempdir
 
@@ -13,12 +14,13 @@ import pyarrow as pa
 from models.columns import Column, Notation
 from models.errors import MAX_REPORTED, CellError, InvalidInputError, Notice, quote_names
 from service.reading.adaptation import adapt_columns, adapt_to_value
-from service.reading.cells import filled_rows, spell, tidy, tidy_all
+from service.reading.cells import filled_rows, holds, spell, tidy, tidy_all
+from service.reading.conventions import refuse_fractions
 from service.reading.conversion import ARROW_TYPES, Value, convert, convert_cell
+from service.reading.foot import foot_notice, rows_above_foot
 from service.reading.formats import open_table
 from service.reading.inference import renotate
 from service.reading.options import Limits, Parsing, ReadOptions
-from service.reading.rows import ends_in_sum, rows_above_foot
 from service.reading.table import (
     Batch,
     RawTable,
@@ -30,7 +32,8 @@ from service.reading.table import (
 )
 
 _FEWEST_IN_BULK = 32
-_WORTH_TELLING = ("guessed_encoding", "several_sheets", "units_row")
+_COLUMNS_ADDED_UP = 100
+_WORTH_TELLING = ("guessed_encoding", "several_sheets", "units_row", "footer_rows")
 
 
 def read_columns(
@@ -43,7 +46,7 @@ def read_columns(
         positions = _locate(names, table, trained)
         batches = [
             replace(whole, cells=[whole.cells[at] for at in positions])
-            for whole in _data_rows(table, limits, trained)
+            for whole in _data_rows(table, limits, trained, options.footer)
         ]
     cells = {
         renotate(column): pa.chunked_array([batch.cells[position] for batch in batches])
@@ -61,7 +64,11 @@ def read_columns(
         typed.append(pa.record_batch(values, names=names))
     if errors:
         raise _invalid(errors)
-    return pa.Table.from_batches(typed), [w for w in table.warnings if w.code in _WORTH_TELLING]
+    read = pa.Table.from_batches(typed)
+    for column, given in cells.items():
+        if column.notation.unit == "%" and not any(holds(chunk, b"%") for chunk in given.chunks):
+            refuse_fractions(column, table.parsing.format, read[column.name])
+    return read, [w for w in table.warnings if w.code in _WORTH_TELLING]
 
 
 def read_values(values: list[object], column: Column) -> pa.Array:
@@ -122,14 +129,14 @@ def _locate(wanted: list[str], table: RawTable, trained: Parsing) -> list[int]:
     return [position for position in found.values() if position is not None]
 
 
-def _data_rows(table: RawTable, limits: Limits, trained: Parsing) -> list[Batch]:
+def _data_rows(table: RawTable, limits: Limits, trained: Parsing, footer: bool) -> list[Batch]:
     batches, rows = [], 0
     for batch in table.batches_within(limits):
         batches.append(replace(batch, first_row=rows))
         rows += len(batch)
     if not batches:
         raise no_rows()
-    if foot := _find_foot(batches, trained):
+    if footer and (foot := _find_foot(batches, trained, table.warnings)):
         batches = [batch.above(foot) for batch in batches if batch.first_row < foot]
     for batch in [] if trained.short_rows else batches:
         if batch.short is not None and (short := batch.short & filled_rows(batch.cells)).any():
@@ -141,21 +148,24 @@ def _data_rows(table: RawTable, limits: Limits, trained: Parsing) -> list[Batch]
     return batches
 
 
-def _find_foot(batches: list[Batch], trained: Parsing) -> int | None:
+def _find_foot(batches: list[Batch], trained: Parsing, warnings: list[Notice]) -> int | None:
     """The row at which totals, notes or litter start. Dropping those shifts nothing."""
     filled = ((batch, filled_rows(batch.cells)) for batch in reversed(batches))
     if not (found := next((pair for pair in filled if pair[1].any()), None)):
         return None
     last, places = found[0].keep(found[1]), found[0].first_row + np.flatnonzero(found[1])
     notation = Notation(decimal=trained.decimal, thousands=trained.thousands)
+    number = Column(name="", type="number", notation=notation)
 
-    def adds_up(count: int) -> bool:
-        number = Column(name="", type="number", notation=notation)
-        columns = zip(*(batch.cells for batch in batches), strict=True)
-        numbers = ([convert(cells, number).values for cells in parts] for parts in columns)
-        return ends_in_sum(pa.chunked_array(each)[: places[count - 1] + 1] for each in numbers)
+    def numbers(span: slice) -> Iterator[pa.ChunkedArray]:
+        rows = slice(0 if span.start is None else places[span.start], places[span.stop - 1] + 1)
+        for parts in islice(zip(*(each.cells for each in batches), strict=True), _COLUMNS_ADDED_UP):
+            chunks = pa.chunked_array(parts)[rows].chunks
+            yield pa.chunked_array([convert(cells, number).values for cells in chunks])
 
-    count = rows_above_foot(last, lambda count: bool(trained.footer_rows) or adds_up(count))
+    count = rows_above_foot(last, numbers, expects_total=bool(trained.footer_rows))
+    if count < len(last):
+        warnings.append(foot_notice(f"Row {places[count]}"))
     # A row of bare separators is a row of missing values, unless the training file had such litter.
     is_littered = count < len(last) or trained.empty_rows or trained.footer_rows
     return int(places[count - 1]) + 1 if is_littered else None

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from models.columns import Column, DateOrder, DecimalMark, Notation
 from models.errors import InvalidInputError, Notice
 from service.reading.conventions import agreed, ambiguous_dates, ambiguous_numbers
-from service.reading.dates import has_short_year, parse_date
+from service.reading.dates import FIRST_SHORT_YEAR, has_short_year, parse_date
 from service.reading.evidence import STRAY_SHARE, Evidence, Fit
-from service.reading.numbers import OTHER_MARK, parse_number
+from service.reading.numbers import OTHER_MARK, is_currency, parse_number
 from service.reading.options import Parsing, ReadOptions
 
 
@@ -82,16 +82,30 @@ def _guess_numbers(
     if not evidence.forced and not fit.holds:
         category = Column(name=column.name, type="category", notation=column.notation)
         return Guess(category, _mixed(column.name, evidence.numbers))
-    if guess.notation.unit == "%":
-        message = f"Column {column.name!r} holds percentages: 12% is read as 12, not 0.12."
-        return Guess(guess, Notice(code="percent_column", message=message))
-    if guess.notation.unit or guess.notation.thousands or not fit.fitting or fit.strays:
+    if guess.notation.unit:
+        return Guess(guess, _about_unit(guess, fit))
+    if guess.notation.thousands or not fit.fitting or fit.strays:
         return Guess(guess)
     cells = [group.cell for group in fit.fitting]
     if all(cell.lstrip("-").isdigit() for cell in cells):
         return Guess(guess)
     witness = next((cell for cell in cells if not parse_number(cell, ",")), None)
     return Guess(guess, witness=witness)
+
+
+def _about_unit(column: Column, fit: Fit) -> Notice | None:
+    name, unit = column.name, column.notation.unit or ""
+    if unit == "%":
+        message = f"Column {name!r} holds percentages: 12% is read as 12, not 0.12."
+        return Notice(code="percent_column", message=message)
+    marked = Fit.of(fit.fitting, lambda cell: unit in cell)
+    if is_currency(unit) or marked.share > 0.5:
+        return None
+    message = (
+        f"Column {name!r} holds {marked.fitting[0].cell!r} among numbers with no unit, such as "
+        f"{marked.strays[0].cell!r}. All are read as {unit}; convert any that are not."
+    )
+    return Notice(code="mixed_units", message=message)
 
 
 def _choose_decimal(
@@ -103,6 +117,8 @@ def _choose_decimal(
         return asked if asked in clues.votes else clues.shown or asked or elsewhere
     if asked and (parsing.format == "csv" or clues.shown != "."):
         return asked
+    if elsewhere != "." and evidence.points_group_digits:
+        return elsewhere
     # Outside semicolon files 1.234 is an everyday number, which a stray 1,5 must not upset.
     everyday = "." in clues.doubtful and parsing.delimiter != ";"
     if everyday and evidence.comma_share < STRAY_SHARE:
@@ -153,7 +169,8 @@ def _guess_dates(
     if short and not options.date_order and not options.date_format:
         message = (
             f"Column {column.name!r} has years of two digits: {short!r} is read as "
-            f"{parse_date(short, order)}. If the year comes first, pass date_order=ymd."
+            f"{parse_date(short, order)}, since {FIRST_SHORT_YEAR % 100} to 99 are taken for the "
+            "1900s. If the year comes first, pass date_order=ymd, or a date_format."
         )
         return Guess(column, Notice(code="short_years", message=message))
     return Guess(column)

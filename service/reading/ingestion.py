@@ -67,7 +67,7 @@ class _Ingestion:
             for position in news:
                 evidence[position] = self._examine(position)
             revised = self._guess(evidence) if news else guesses
-            if self._rows.leave_out_foot(self._stored()):
+            if self._options.footer and self._rows.leave_out_foot(self._stored()):
                 self._samples = [Sample() for _ in self._samples]
             elif kept == self._kept() and all(map(Survey.stands, surveys, revised)):
                 guesses = revised

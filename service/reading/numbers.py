@@ -17,7 +17,11 @@ OTHER_MARK: dict[DecimalMark, DecimalMark] = {".": ",", ",": "."}
 
 _CURRENCY = r"(?:US|R|A|C|NZ|HK)?\$|[€£¥₹₩₽₺₪₫฿¢]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD"
 # A closed list, and single letters only after a space: 12B is a seat and "2 Story" a level.
-_MEASURE = r"[%‰元円]|°[CF]?|zł|Kč|kr|[km]g|lbs?|oz|[kcm]m|km/h|mph|ft|ml|kWh?|m²|(?<= )[gmlsh]"
+_MEASURE = r"[%‰]|°[CF]?|[km]g|lbs?|oz|[kcm]m|km/h|mph|ft|ml|kWh?|m²|(?<= )[gmlsh]"
+_LOCAL_CURRENCY = r"[元円]|zł|Kč|kr|р\.|руб\.?"
+# The accounting format of spreadsheets has $(5.00) for ($5.00), and a dash for zero.
+_SIGN_OUTSIDE = re.compile(rf"^({_CURRENCY}) *\(")
+_NO_AMOUNT = re.compile(rf"({_CURRENCY}) *-|- *({_CURRENCY})")
 _ASCII_FORMS = str.maketrans("０１２３４５６７８９．，－＋％＄−–’\u2009", "0123456789.,-+%$--' ")
 _TO_FLOAT = pc.CastOptions.safe(pa.float64())
 _SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
@@ -46,9 +50,9 @@ def _digits_pattern(decimal: str, thousands: str) -> str:
 _PLAIN = {mark: re.compile("[-+]?" + _digits_pattern(mark, "")) for mark in OTHER_MARK}
 _DECORATED = {
     mark: re.compile(
-        rf"(?P<open>\()?(?P<sign>[-+])? ?(?:(?P<before>{_CURRENCY}|%) *(?P<inner>-)?)?"
+        rf"(?P<open>\()?(?P<sign>[-+])? *(?:(?P<before>{_CURRENCY}|%) *(?P<inner>-)?)?"
         rf"(?P<digits>{_digits_pattern(mark, other + chr(39) + ' ')})(?P<trailing>-)?"
-        rf"(?: ?(?P<after>{_CURRENCY}|{_MEASURE}))?(?(open)\))"
+        rf"(?: ?(?P<after>{_CURRENCY}|{_LOCAL_CURRENCY}|{_MEASURE}))?(?(open)\))"
     )
     for mark, other in OTHER_MARK.items()
 }
@@ -60,7 +64,10 @@ def parse_number(text: str, decimal: DecimalMark) -> Number | None:
         return Number(float(text.replace(",", ".")))
     if text.lstrip("+-").lower() in _WORDS_FOR_INFINITY:
         return Number(math.inf)
-    match = _DECORATED[decimal].fullmatch(text if text.isascii() else text.translate(_ASCII_FORMS))
+    text = text if text.isascii() else text.translate(_ASCII_FORMS)
+    if zero := _NO_AMOUNT.fullmatch(text):
+        return Number(0.0, zero[1] or zero[2])
+    match = _DECORATED[decimal].fullmatch(_SIGN_OUTSIDE.sub(r"(\1", text) if "(" in text else text)
     if not match or (match["before"] and match["after"]):
         return None
     signs = [sign for sign in match.group("open", "sign", "inner", "trailing") if sign]
@@ -76,6 +83,10 @@ def parse_number(text: str, decimal: DecimalMark) -> Number | None:
 
 def is_number(text: str) -> bool:
     return bool(_PLAIN["."].fullmatch(text) or parse_number(text, ",") or parse_number(text, "."))
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(f"{_CURRENCY}|{_LOCAL_CURRENCY}", unit))
 
 
 def is_code(text: str) -> bool:

@@ -68,6 +68,9 @@ class ReadOptions(BaseModel, extra="forbid", frozen=True):
     skip_rows: int | None = Field(
         default=None, ge=0, le=10_000, description="Lines above the table, empty ones included"
     )
+    footer: bool = Field(
+        default=True, description="Whether totals and notes below the data are looked for"
+    )
     sheet: str | None = Field(default=None, description="A sheet's name, or its number from 1")
     date_order: DateOrder | None = Field(
         default=None, description="The order of day, month and year in dates such as 01/02/24"
@@ -170,7 +173,7 @@ class Parsing(BaseModel, frozen=True):
     header: bool = True
     skip_rows: int = 0
     units_row: bool = Field(
-        default=False, description="A row of units below the header was left out"
+        default=False, description="Units or a rule below the header were left out"
     )
     row_names: bool = Field(
         default=False, description="The header has no cell for the first column"

@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from models.columns import Column, ColumnProfile, Histogram, ValueCount
 from models.errors import Notice
 from service.reading.cells import excerpt
-from service.reading.suspicions import far_marker, is_identifier, serial_dates, similar_levels
+from service.reading.suspicions import (
+    far_marker,
+    is_identifier,
+    serial_dates,
+    similar_levels,
+    total_level,
+)
 
 Floats = NDArray[np.float64]
 Facts = dict[str, Any]
@@ -114,8 +120,9 @@ def _describe_levels(column: Column, values: pa.ChunkedArray, forced: bool) -> F
     if unique_share == 1 and not values.null_count:
         codes = all(_KEY.fullmatch(level) for level in levels[:50].to_pylist())
         facts["identifier"] = is_identifier(column.name, len(values), codes=codes)
+    facts["warnings"] = [total_level(column.name, levels)]
     if facts.get("type", column.type) == "category" and len(levels) <= _MOST_NUMBERS:
-        facts["warnings"] = [similar_levels(column.name, levels.to_pylist())]
+        facts["warnings"].append(similar_levels(column.name, levels.to_pylist()))
     return facts
 
 

@@ -1,22 +1,16 @@
 """The rows of an upload that are data: not the empty ones, nor totals or notes at the foot."""
 
-import math
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from models.errors import Notice
-from service.reading.cells import FENCE, filled_rows
+from service.reading.cells import filled_rows
+from service.reading.foot import foot_notice, rows_above_foot
 from service.reading.options import Limits
 from service.reading.table import Batch, RawTable, no_rows
-
-_MOST_NOTES = 10
-_REMARK = re.compile(r"^[`#*(©]|: |\S+ \S+ \S+ \S")
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum(me|a)?|gesamt(summe)?|итого|合[计計]):?", re.I)
 
 
 class DataRows:
@@ -63,10 +57,13 @@ class DataRows:
         if self._foot:
             return False
         last = self._last
-        stop = rows_above_foot(
-            last, lambda rows: ends_in_sum(stored[: last.first_row + rows].columns)
-        )
-        if stop < len(last):
+
+        def numbers(span: slice) -> list[pa.ChunkedArray]:
+            start = 0 if span.start is None else last.first_row + span.start
+            columns = stored[start : last.first_row + span.stop].columns
+            return [values for values in columns if values.type == pa.float64()]
+
+        if (stop := rows_above_foot(last, numbers)) < len(last):
             self._foot = last.first_row + stop, last.place(stop)
             self.footer = len(last) - stop
             if last.short is not None:
@@ -84,37 +81,4 @@ class DataRows:
             )
             yield Notice(code="short_rows", message=message)
         if self._foot:
-            message = (
-                f"{self._foot[1]} and any rows below it hold totals or notes, and were left out."
-            )
-            yield Notice(code="footer_rows", message=message)
-
-
-def rows_above_foot(last: Batch, adds_up: Callable[[int], bool]) -> int:
-    """Count the last batch's rows without notes, nor a total that `adds_up` the rows so far."""
-    rows = len(last)
-    while rows > max(1, len(last) - _MOST_NOTES) and _is_note(last, rows - 1):
-        rows -= 1
-    return rows - (rows > 2 and _is_total(last, rows - 1) and adds_up(rows))
-
-
-def _is_note(batch: Batch, position: int) -> bool:
-    """Whether a row is a lone remark, such as a source, below a wider table."""
-    remark = batch.cells[0][position].as_py()
-    if not isinstance(remark, str):
-        return False
-    is_short = batch.short is not None and batch.short[position] and len(batch.cells) >= 3
-    looks_so = FENCE.fullmatch(remark) or (is_short and _REMARK.search(remark))
-    return bool(looks_so) and not any(cells[position].is_valid for cells in batch.cells[1:])
-
-
-def _is_total(batch: Batch, position: int) -> bool:
-    labels = (cells[position].as_py() for cells in batch.cells[:10])
-    return any(isinstance(label, str) and _TOTAL.fullmatch(label) for label in labels)
-
-
-def ends_in_sum(columns: Iterable[pa.ChunkedArray]) -> bool:
-    """Whether some column ends in the sum of its other values."""
-    numbers = (values for values in columns if values.type == pa.float64())
-    ends = ((values[-1].as_py(), pc.sum(values[:-1]).as_py()) for values in numbers)
-    return any(last and rest and math.isclose(last, rest, rel_tol=1e-3) for last, rest in ends)
+            yield foot_notice(self._foot[1])

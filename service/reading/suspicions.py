@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from models.errors import Notice
 from service.reading.cells import excerpt, spell
+from service.reading.foot import TOTAL
 
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _KEY_WORDS = {"id", "uuid", "guid", "uid", "key", "pk", "ref", "rowid", "userid", "customerid"}
@@ -68,6 +69,18 @@ def serial_dates(name: str, low: float, high: float) -> Notice | None:
         code="serial_dates",
         message=f"Column {name!r} may hold a spreadsheet's day numbers, and is read as numbers. "
         f"Pass type={name}:datetime to read it as dates.",
+    )
+
+
+def total_level(name: str, levels: pa.Array) -> Notice | None:
+    """Find a label such as Subtotal. Which rows it adds up, if any, cannot be told."""
+    totals = levels.filter(pc.match_substring_regex(levels, f"(?i)^(?:{TOTAL.pattern})$"))
+    if not len(totals):
+        return None
+    return Notice(
+        code="suspected_totals",
+        message=f"Column {name!r} holds {totals[0].as_py()!r}, in rows that are read as data. If "
+        "they add up other rows, they will mislead a model: delete them.",
     )
 
 

@@ -36,6 +36,9 @@ def test_one_row_alone_is_read_as_in_training(upload, content):
         ("x;y\n1.234,5;1,5\n", "x;y\n1.234;1.5\n", 1.234),
         ("x;y\n1.234,5;1\n", '{"x": 1.234, "y": 1}', 1.234),
         ("x;y\n1.234,5;1\n", "x\n1.234\n", None),
+        ("x;y\n1.234,5;1\n", "x\ty\n1.234\t1\n", None),
+        ("x,y\n1.5,1\n", "x,y\n1'200,1\n", 1200),
+        ("x,y\n1.5,1\n", "x,y\n1 200,1\n", 1200),
         ("x;y\n1,5;1\n", "x\n1,234\n", 1.234),
         ("x;y\n1,5;1\n", 'x,y\n"1,234",1\n', None),
         ('x,y\n"1,234.5",1\n', 'x,y\n"1,234",1\n', 1234),
@@ -61,6 +64,23 @@ def test_dates_in_a_new_order_need_evidence_or_an_override(upload):
     assert model.predict("day\n01/02/2024\n", date_order="mdy")["day"] == [datetime(2024, 1, 2)]
     with pytest.raises(InvalidInputError, match="date_order"):
         model.predict("day\n01/02/2024\n")
+
+
+def test_bare_numbers_may_come_back_with_a_currency_or_the_unit_in_their_name(upload):
+    model = upload("price,length_mm\n1.5,2.5\n")
+    values = model.predict('price,length_mm\n"$1,200.50",3 mm\n')
+    assert values == {"price": [1200.5], "length_mm": [3]}
+    assert model.predict_json("price", "$5") == model.predict_json("length_mm", "5 mm") == [5]
+    for rows in ("5%,3\n", "5,3 cm\n", "$5,3\n€5,3\n"):
+        with pytest.raises(InvalidInputError, match="cannot be read as in training"):
+            model.predict("price,length_mm\n" + rows)
+
+
+def test_a_month_first_model_does_not_turn_a_date_with_points(upload):
+    model = upload("day\n1/13/2024\n")
+    with pytest.raises(InvalidInputError, match="date_order"):
+        model.predict("day\n03.02.2024\n")
+    assert model.predict("day\n3/2/2024 1:00:00.5\n")["day"][0].month == 3
 
 
 def test_only_wholly_empty_lines_are_dropped(upload):

@@ -85,6 +85,7 @@ def test_a_value_repeated_far_away_is_reported(upload, repeated, reported):
     [
         ("city\nParis\nPARIS\nOslo\n", "similar_levels"),
         ("date\n45304\n45305\n", "serial_dates"),
+        ("weight\n1.2\n500 g\n2.5\n", "mixed_units"),
         ("share\n12%\n", "percent_column"),
         ("day\n13/01/24\n", "short_years"),
     ],

@@ -16,6 +16,11 @@ MEASUREMENTS = [f"{step}.5" for step in range(40)]
         (["1,234.50", "7"], [1234.5, 7]),
         (["$1,200", "$3,400"], [1200, 3400]),
         (["-$5.25", "($6)", "$ 7"], [-5.25, -6, 7]),
+        (["$796.25", "$(990.50)", "$ (1.00)", "$-", "$ -"], [796.25, -990.5, -1, 0, 0]),
+        (["-   1.378,00 €", "-   €"], [-1378, 0]),
+        (["970,58 р.", "1 200,00 р."], [970.58, 1200]),
+        (["1.500", "2.250", "1000"], [1.5, 2.25, 1000]),
+        (["1.125", "2"], [1.125, 2]),
         (["12%", "7.5 %"], [12, 7.5]),
         (["1.234,5", "1.000"], [1234.5, 1000]),
         (["1\xa0234,5 €", "2,25 €"], [1234.5, 2.25]),
@@ -92,7 +97,8 @@ def test_booleans_keep_their_words(upload, cells, words):
         *("13/01/2024", "1/13/2024", "13.01.2024", "13-01-24", "2024-01-13", "2024/1/13"),
         *("20240113T000000", "13 Jan 2024", "13-JAN-24", "January 13th, 2024", "2024年1月13日"),
         *("2024-01-13T02:00:00+02:00", "2024-01-13T00:00:00Z", "1/13/2024 12:00 AM"),
-        "Sat, 13 Jan 2024 00:00:00 GMT",
+        *("Sat, 13 Jan 2024 00:00:00 GMT", "13JAN2024:00:00:00", "2024/01/12 7:00:00 PM EST"),
+        *("2024/01/13 1:00:00 AM GMT+1", "2024/01/13 5:30:00 AM GMT+5:30"),
     ],
 )
 def test_dates(upload, cell):
@@ -107,6 +113,8 @@ def test_dates(upload, cell):
         ('x,n\n"1,234",1\n"2,345",2\n', "ambiguous_numbers", {"decimal": ","}, 1.234),
         ("x;n\n1,234;1\n2,345;2\n", "ambiguous_numbers", {"decimal": "."}, 1234),
         ("x;n\n1.234;1\n2.345;2\n", "ambiguous_numbers", {"decimal": ","}, 1234),
+        ("x\tn\n1.200\t1\n950\t2\n", "ambiguous_numbers", {"decimal": ","}, 1200),
+        ("x,n\n1.200 €,1\n950 €,2\n", "ambiguous_numbers", {"decimal": "."}, 1.2),
         ("x\n01/02/2024\n", "ambiguous_dates", {"date_order": "dmy"}, datetime(2024, 2, 1)),
         (
             "x\n01/02/2024\n13/01/2024\n01/14/2024\n01/15/2024\n",
@@ -126,6 +134,13 @@ def test_two_readings_are_refused_until_the_user_chooses(upload, text, code, opt
 def test_other_columns_settle_a_doubt(upload):
     values = upload("a;b;c;d\n1.234;2,5;01/02/2024;13/02/2024\n").values
     assert (values["a"], values["c"]) == ([1234], [datetime(2024, 2, 1)])
+    assert upload('km,price\n1.200,"3,50"\n950,"4,25"\n').values["km"] == [1200, 950]
+
+
+def test_a_short_year_is_read_as_a_spreadsheet_does(upload):
+    result = upload.column(["15-Mar-55", "02-Jul-49"])
+    assert [day.year for day in result.values["x"]] == [1955, 2049]
+    assert "1955" in result.warnings["short_years"]
 
 
 @pytest.mark.parametrize(

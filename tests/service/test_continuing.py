@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.reading.uploads import workbook
 from tests.support.api import body, problem, warning_codes
 from tests.support.tables import ENDLESS, homes
 
@@ -169,3 +170,8 @@ def test_a_dataset_in_other_units_is_not_scored(api):
     path = f"/models/{api.train(table('kg'), 'y')['model_id']}/evaluate"
     assert body(api.post(path, json={"dataset_id": table("kg")["id"]}))["rows"] == 3
     problem(api.post(path, json={"dataset_id": table("lbs")["id"]}), 409, "type_conflict")
+    path = f"/models/{api.train(table(''), 'y')['model_id']}/evaluate"
+    problem(api.post(path, json={"dataset_id": table("%")["id"]}), 409, "type_conflict")
+    path = f"/models/{api.train(table('%'), 'y')['model_id']}/evaluate"
+    fractions = api.upload(workbook(data=[["mass", "y"], [0.015, 2.5], [0.02, 3]]))
+    problem(api.post(path, json={"dataset_id": fractions["id"]}), 422, "ambiguous_numbers")

@@ -1,11 +1,14 @@
-"""Sizes up a zipped workbook before calamine, which holds a sheet as a full rectangle of cells."""
+"""What calamine does not tell of a zipped workbook, such as how far it would swell in memory."""
 
 import re
 import zipfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from models.errors import UnsupportedFormatError
+from service.reading.formats.merges import Merge
 from service.reading.options import Format, Limits
 
 _MOST_BYTES = 3 * 1024**3
@@ -16,6 +19,7 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,7})(\d{1,10})"[^>]*
 _SHARED_STRING = re.compile(rb't="s"[^<>]*>\s*<(?:\w+:)?v>(\d{1,10})<')
 _ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)([ />][^<]*)")
 _REPEATED = re.compile(rb'-repeated="(\d{1,20})"')
+_SPANNED = re.compile(rb'number-(rows|columns)-spanned="(\d{1,20})"')
 
 
 def inspect_archive(path: Path, limits: Limits) -> Format:
@@ -62,22 +66,48 @@ def _column_number(letters: bytes) -> int:
     return number
 
 
-def _ods_size(content: bytes) -> int:
-    """Each sheet's rectangle, and its text, once repeated rows and cells are spelt out."""
-    size = row = column = last_row = last_column = 0
-    row_repeats = 1
+class _OdsCell(NamedTuple):
+    sheet: int
+    row: int
+    column: int
+    """Of the last copy, where a row or a cell is repeated."""
+    copies: int
+    tag: re.Match[bytes]
+
+
+def _ods_cells(content: bytes) -> Iterator[_OdsCell]:
+    """Those that hold a value."""
+    sheet, row, column, row_repeats = -1, -1, -1, 1
     for tag in _ODS_TAG.finditer(content):
         repeats = int(match[1]) if (match := _REPEATED.search(tag[2])) else 1
         if tag[1] == b"table":
-            size += last_row * last_column * _ODS_CELL_BYTES
-            row = last_row = last_column = 0
+            sheet, row = sheet + 1, -1
         elif tag[1] == b"table-row":
-            row, column, row_repeats = row + repeats, 0, repeats
+            row, column, row_repeats = row + repeats, -1, repeats
         else:
             column += repeats
             if b"value-type" in tag[2]:
-                last_row, last_column = row, max(last_column, column)
-                if copies := repeats * row_repeats - 1:
-                    end = content.find(b"<table:table-", tag.end())
-                    size += copies * ((len(content) if end < 0 else end) - tag.end())
-    return size + last_row * last_column * _ODS_CELL_BYTES
+                yield _OdsCell(sheet, row, column, repeats * row_repeats, tag)
+
+
+def _ods_size(content: bytes) -> int:
+    """Each sheet's rectangle, and its text, once repeated rows and cells are spelt out."""
+    text, heights, widths = 0, Counter[int](), Counter[int]()
+    for sheet, row, column, copies, tag in _ods_cells(content):
+        heights[sheet], widths[sheet] = row + 1, max(widths[sheet], column + 1)
+        if copies > 1:
+            end = content.find(b"<table:table-", tag.end())
+            text += (copies - 1) * ((len(content) if end < 0 else end) - tag.end())
+    return text + sum(heights[sheet] * widths[sheet] for sheet in heights) * _ODS_CELL_BYTES
+
+
+def ods_merges(path: Path, sheet: int) -> list[Merge]:
+    """calamine gives them for the other formats only."""
+    with zipfile.ZipFile(path) as archive:
+        content = archive.read("content.xml")
+    merges = []
+    for cell in _ods_cells(content) if _SPANNED.search(content) else ():
+        if cell.sheet == sheet and (spans := dict(_SPANNED.findall(cell.tag[2]))):
+            height, width = (int(spans.get(side, 1)) for side in (b"rows", b"columns"))
+            merges.append(Merge(cell.row, cell.column, height, width))
+    return merges

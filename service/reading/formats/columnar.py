@@ -1,8 +1,8 @@
-"""Parquet and Arrow. Numbers stay as they are; every other type is read as its text."""
+"""Parquet and Arrow. Numbers stay so, durations become seconds, and the rest is read as text."""
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +12,13 @@ import pyarrow.parquet as pq
 
 from models.threads import in_parallel
 from service.reading.cells import present, spell, tidy_all, without
+from service.reading.formats.frames import PandasFrame
 from service.reading.options import Format, Limits, Parsing
 from service.reading.table import Batch, RawTable, Request, damaged
 
 _BATCH_BYTES = 16 * 1024**2
 _VALUE_BYTES = 8
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # One batch of an Arrow file is decompressed at once.
 _MOST_BYTES_AT_ONCE = 4 * 1024**3
 # A compressed buffer starts with its full length, then the mark of LZ4 or Zstandard.
@@ -41,12 +43,17 @@ def read_parquet(path: Path, request: Request) -> RawTable:
 
     def batches() -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(
-            path, read_dictionary=strings, memory_map=True, pre_buffer=False
+            path,
+            read_dictionary=strings,
+            memory_map=True,
+            pre_buffer=False,
+            # Spark's stamps would wrap around as nanoseconds: 9999-12-31 to 1816.
+            coerce_int96_timestamp_unit="us",
         ) as file:
             for group in range(len(groups)):
                 yield from file.iter_batches(rows, row_groups=[group])
 
-    return table_of_batches("parquet", schema, batches, limits)
+    return _as_pandas_had_it("parquet", schema, batches, limits)
 
 
 def read_arrow(path: Path, request: Request) -> RawTable:
@@ -64,7 +71,15 @@ def read_arrow(path: Path, request: Request) -> RawTable:
     with _refusing_damage("arrow"):
         schema = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(content).schema
         _check_expansion(content, request.limits)
-    return table_of_batches("arrow", schema, batches, request.limits)
+    return _as_pandas_had_it("arrow", schema, batches, request.limits)
+
+
+def _as_pandas_had_it(
+    kind: Format, schema: pa.Schema, source: Callable[[], Iterator[pa.RecordBatch]], limits: Limits
+) -> RawTable:
+    with _refusing_damage(kind):
+        frame = PandasFrame(schema)
+    return table_of_batches(kind, frame.schema, lambda: frame.restore(source()), limits)
 
 
 def _values_in(group: pq.RowGroupMetaData) -> int:
@@ -155,9 +170,11 @@ def _cells(values: pa.Array) -> pa.Array:
         return without(values, np.isnan(np.asarray(values)) & present(values))
     if pa.types.is_integer(kind):
         return values
+    if pa.types.is_duration(kind):
+        return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS[kind.unit])
     if pa.types.is_timestamp(kind):
         values = values.cast(pa.timestamp("us"), safe=False)  # Stored in UTC, whatever the zone.
-    try:
-        return values.cast(pa.string())
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        return pa.array([spell(value) for value in values.to_pylist()], pa.string())
+    if kind != pa.uuid():
+        with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            return values.cast(pa.string())
+    return pa.array([spell(value) for value in values.to_pylist()], pa.string())

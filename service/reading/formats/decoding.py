@@ -20,6 +20,13 @@ _CANDIDATES = (
     *("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1250", "cp1251", "cp1252", "gb18030", "cp932", "cp949"),
 )
+# Outside a word, these bytes are €, £ and ¥, and not the letters that other encodings make of them.
+_LONE_SIGN = re.compile(rb"(?<![A-Za-z\x80-\xff])[\x80\xa3\xa5](?![.A-Za-z\x80-\xff])")
+_READS_AS_LETTER = {
+    b"\x80": ["cp1251"],
+    b"\xa3": ["cp1250", "cp1251"],
+    b"\xa5": ["cp1250", "cp1251"],
+}
 _BLOCK_BYTES = 1024**2
 _TELLING_BYTES = 16 * 1024
 # Tables shrink about tenfold and sparse ones a hundredfold; only filler nears gzip's 1,000.
@@ -46,7 +53,9 @@ def to_utf8(path: Path, request: Request) -> tuple[Path, str, list[Notice]]:
     encoding, warnings = request.options.encoding, []
     if not encoding:
         sample = _telling_bytes(path)
-        detected = chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False)
+        unfit = {name for sign in _LONE_SIGN.findall(sample) for name in _READS_AS_LETTER[sign]}
+        candidates = [name for name in _CANDIDATES if name not in unfit]
+        detected = chardet.detect(sample, include_encodings=candidates, compat_names=False)
         if not (encoding := detected["encoding"]):
             raise UnsupportedFormatError(
                 "unsupported_format",

@@ -68,17 +68,17 @@ def read_rows(
     records = list(dialect.records(lines))
     if not any(cell.strip() for record in records for cell in record.cells):
         raise no_rows()
-    start, has_header, has_units = find_layout([record.cells for record in records], request)
+    start, has_header, units = find_layout([record.cells for record in records], request)
     top = records[start]
     width = max(len(record.cells) for record in records[start:])
     request.limits.check_width(width)
-    header = top.cells if has_header else [""] * width
+    header = _uncommented(records[start:]) if has_header else [""] * width
     row_names = row_names and has_header and _lacks_first_name(records[start:])
     header = [""] * row_names + header
     _check_quotes(dialect, lines[top.start : top.stop], skipped + top.start + 1)
     if has_header and any(map(_UNDECODED.search, top.cells)):
         raise wrong_encoding("utf-8")
-    first_line = records[start + has_units].stop if has_header else top.start
+    first_line = records[start + units].stop if has_header else top.start
     # The spare cell takes a trailing delimiter that only some later row has.
     body = Body(path, dialect, skipped + first_line, len(header), width + 1)
     titles = [tidy(" ".join(record.cells)) for record in records[:start]]
@@ -86,7 +86,7 @@ def read_rows(
         format="csv",
         header=has_header,
         skip_rows=skipped + top.start,
-        units_row=has_units,
+        units_row=bool(units),
         row_names=row_names,
         width=None if has_header else width,
     )
@@ -100,6 +100,13 @@ def _may_name_rows(lines: list[str], dialect: Dialect, trained: Parsing | None) 
     """A cell too many is more likely a slip, unless the file is in a dialect of R's."""
     is_quoted = len(lines) > 2 and all(line.startswith('"') for line in lines[:3])
     return is_quoted or (trained.row_names if trained else dialect.delimiter in ("\t", " "))
+
+
+def _uncommented(records: list[Record]) -> list[str]:
+    """The header's cells. NumPy writes `# x y z`, whose first cell names no column."""
+    header, *rows = (record.cells for record in records if record.cells)
+    is_longer = bool(rows) and all(len(row) < len(header) for row in rows)
+    return header[1:] if header[0] == "#" and is_longer else header
 
 
 def _lacks_first_name(records: list[Record]) -> bool:
@@ -176,7 +183,7 @@ def _warnings(titles: list[str], parsing: Parsing, request: Request) -> Iterator
             f"{excerpt(titles[0])!r} on, was skipped; pass skip_rows to start elsewhere.",
         )
     if parsing.units_row:
-        message = "The row below the header holds units rather than values, and was left out."
+        message = "What stands right below the header is units or a rule, and was left out."
         yield Notice(code="units_row", message=message)
     if parsing.row_names:
         message = "The header is one name short, so the first column was taken for row names."

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-from service.reading.cells import FENCE, is_marker, tidy
+from service.reading.cells import FENCE, RULE, is_marker, tidy
 from service.reading.dates import is_date
 from service.reading.numbers import is_number, parse_number
 from service.reading.table import Request
@@ -20,11 +20,11 @@ _WHOLE = re.compile(r"[0-9]{1,9}")
 
 
 class Layout(NamedTuple):
-    """The table's first row, whether it is a header, and whether a row of units follows it."""
+    """The table's first row, whether it is a header, and the rows of units or rules under it."""
 
     start: int
     header: bool
-    units: bool = False
+    units: int = 0
 
 
 def find_layout(raw: Sequence[Row], request: Request) -> Layout:
@@ -43,15 +43,19 @@ def find_layout(raw: Sequence[Row], request: Request) -> Layout:
             under = dict(named)
             features = (cell for name, cell in under.items() if tidy(name).casefold() in wanted)
             known = all(map(_is_unit, features)) and bool(set(under.values()) - {"", "-"})
-            units = (known or trained.units_row) and _holds_units(rows[start + 1 :], lenient=True)
-            return Layout(start, True, units)
+            below = rows[start + 1 :]
+            units = _count_units(below, lenient=True) if known or trained.units_row else 0
+            return Layout(start, True, _count_trimmings(below) or units)
     start = first if options.skip_rows is not None else _skip_titles(rows, first)
     if trained and not trained.header and options.header is None:
         # Rows that lack their first cells look like titles, and none may be dropped.
         titled = trained.skip_rows or options.skip_rows is not None
         return Layout(start if titled else next(at for at, row in enumerate(raw) if row), False)
+    below = rows[start + 1 :]
+    if options.header is not False and (trimmings := _count_trimmings(below)):
+        return Layout(start, True, trimmings)
     header = _is_header(rows[start:]) if options.header is None else options.header
-    return Layout(start, header, header and not trained and _holds_units(rows[start + 1 :]))
+    return Layout(start, header, _count_units(below) if header and not trained else 0)
 
 
 def _skip_titles(rows: list[Row], first: int) -> int:
@@ -62,10 +66,13 @@ def _skip_titles(rows: list[Row], first: int) -> int:
     width = max(map(len, body))
     fullest = max(filled[at] for at in used if len(rows[at]) <= width)
     anchor = next(at for at in used if filled[at] >= fullest)
-    # Labelled details above a table of two columns are as full as it is, but stand apart.
-    for above, at in pairwise(takewhile(lambda at: _is_word(rows[at][0]), used[:10])):
-        if at > above + 1 and filled[at] == fullest == 2 and _names_typed_columns(rows[at:]):
-            return at
+    # Details above a table may be as full as it is, but stand apart.
+    for count, (above, at) in enumerate(pairwise(used[:10]), 1):
+        if at > above + 1 and _names_typed_columns(rows[at:]):
+            are_labelled = all(_is_word(rows[each][0]) for each in used[: count + 1])
+            is_record = count == 2 and any(map(_is_typed, rows[above]))
+            if (filled[at] == fullest == 2 and are_labelled) or (filled[at] > 2 and is_record):
+                return at
     if anchor == first or _names_typed_columns(rows[anchor:]):
         return anchor
     for at in used:
@@ -117,7 +124,26 @@ def _is_unit(cell: str) -> bool:
     return cell in ("", "-") or cell[0] + cell[-1] in ("()", "[]") or bool(measure and measure.unit)
 
 
-def _holds_units(rows: list[Row], *, lenient: bool = False) -> bool:
+def _count_trimmings(rows: list[Row]) -> int:
+    """Under a header: a drawn line, or the questions and their ids in a Qualtrics export."""
+    for count, row in enumerate(rows[:2], 1):
+        if row and all(cell.startswith('{"ImportId"') for cell in row):
+            return count
+    cells = list(filter(None, rows[0])) if len(rows) > 1 else []
+    is_drawn = all(set(cell) <= set("-=+: ") for cell in cells) and any(map(RULE.fullmatch, cells))
+    # Missing values are written with dashes too, but then come up again.
+    later = {cell for row in rows[1:] for cell in row} if is_drawn else set()
+    return int(is_drawn and not any(map(is_marker, later.intersection(cells))))
+
+
+def _count_units(rows: list[Row], *, lenient: bool = False) -> int:
+    """A logger or a spreadsheet may have a second such row."""
+    if not _holds_units(rows, lenient):
+        return 0
+    return 1 + (_holds_units(rows[1:], lenient=True) and not any(map(is_marker, rows[1])))
+
+
+def _holds_units(rows: list[Row], lenient: bool) -> bool:
     """Whether the first of these rows is like `kg, m, -`, above columns of numbers."""
     if len(rows) < 3 - lenient or any(map(_is_typed, rows[0])):
         return False
@@ -131,6 +157,8 @@ def _holds_units(rows: list[Row], *, lenient: bool = False) -> bool:
 
 def _is_header(rows: list[Row]) -> bool:
     columns = _columns(rows)
+    if len(rows[0]) > 1 and rows[0] == ["", *map(str, range(len(rows[0]) - 1))]:
+        return all(row and row[0] for row in rows[1:_ROWS_COMPARED])  # pandas' default names
     if any(_is_word(top) and _is_typed_column(cells) for top, cells in columns):
         return True
     typed = [(top, cells) for top, cells in columns if top and _is_typed(top)]

@@ -1,6 +1,5 @@
 """Excel and OpenDocument workbooks, read by calamine."""
 
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +12,10 @@ from models.errors import (
     quote_names,
 )
 from service.reading.cells import STORED_MARK, spell, tidy
-from service.reading.formats.archive import inspect_archive
+from service.reading.formats.archive import inspect_archive, ods_merges
 from service.reading.formats.delimited import read_rows, write_rows
 from service.reading.formats.dialect import Dialect
+from service.reading.formats.merges import Merge, unmerged
 from service.reading.table import RawTable, Request, damaged, no_rows
 
 
@@ -25,9 +25,16 @@ def read(path: Path, request: Request) -> RawTable:
         # Given a path, calamine would go by its extension.
         with path.open("rb") as file, calamine.load_workbook(file) as book:
             names = [tidy(name) for name in book.sheet_names]
-            sheet = _choose_sheet(book, names, request)
+            sheet = _choose_sheet(book, names, request, load_merged_cells=kind != "ods")
             request.limits.check_width(sheet.width)
-            rows = write_rows(_rows(sheet), request)
+            if sheet.start is None:
+                raise no_rows()
+            position = book.sheet_names.index(sheet.name)
+            merges = ods_merges(path, position) if kind == "ods" else _merges(sheet)
+            # Rows come from the sheet's first, but columns only from the first that has a value.
+            merges = [merge._replace(left=merge.left - sheet.start[1]) for merge in merges]
+            spelt = (list(map(_spell, values)) for values in sheet.iter_rows())
+            rows = write_rows(unmerged(spelt, merges), request)
     except calamine.PasswordError as error:
         detail = "The workbook has a password. Save a copy without one."
         raise InvalidInputError("encrypted_file", detail) from error
@@ -51,9 +58,9 @@ def _is_zip(path: Path) -> bool:
 
 
 def _choose_sheet(
-    book: calamine.CalamineWorkbook, names: list[str], request: Request
+    book: calamine.CalamineWorkbook, names: list[str], request: Request, load_merged_cells: bool
 ) -> calamine.CalamineSheet:
-    load = partial(book.get_sheet_by_index, load_merged_cells=False)
+    load = partial(book.get_sheet_by_index, load_merged_cells=load_merged_cells)
     if (asked := request.options.sheet) is not None:
         numbered = {str(at + 1): at for at in range(len(names))}
         position = names.index(tidy(asked)) if tidy(asked) in names else numbered.get(asked)
@@ -77,12 +84,11 @@ def _choose_sheet(
     return fallback
 
 
-def _rows(sheet: calamine.CalamineSheet) -> Iterator[list[str]]:
-    if not sheet.height:
-        raise no_rows()
-    for values in sheet.iter_rows():
-        row = list(map(_spell, values))
-        yield row if any(row) else []
+def _merges(sheet: calamine.CalamineSheet) -> list[Merge]:
+    return [
+        Merge(top, left, bottom + 1 - top, right + 1 - left)
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges
+    ]
 
 
 def _spell(value: object) -> str:

@@ -1,0 +1,44 @@
+"""What pandas keeps in a file's metadata, and not in its columns."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+
+class PandasFrame:
+    """An index such as 1990, 1991, ... is stored as a range, and a period as its ordinal."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._ranges: dict[str, tuple[int, int]] = {}
+        self._periods: dict[str, str] = {}
+        with suppress(LookupError, TypeError, ValueError, AttributeError):  # anyone may write it
+            about = schema.pandas_metadata
+            for index in about["index_columns"]:
+                if isinstance(index, dict) and index["name"] not in (None, *schema.names):
+                    self._ranges[str(index["name"])] = int(index["start"]), int(index["step"])
+            for column in about["columns"]:
+                if period := re.fullmatch(r"period\[(.+)\]", column["numpy_type"]):
+                    self._periods[column["field_name"]] = period[1]
+        self.schema = pa.schema([*((name, pa.int64()) for name in self._ranges), *schema])
+
+    def restore(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        row = 0
+        for batch in batches:
+            if self._ranges or self._periods:
+                rows = np.arange(row, row := row + batch.num_rows)
+                indexes = [pa.array(start + step * rows) for start, step in self._ranges.values()]
+                columns = map(self._restored, batch.schema.names, batch.columns)
+                batch = pa.record_batch([*indexes, *columns], names=self.schema.names)
+            yield batch
+
+    def _restored(self, name: str, values: pa.Array) -> pa.Array:
+        if name not in self._periods:
+            return values
+        import pandas as pd  # slow, and a worker has no other need of it
+
+        ordinals = getattr(values, "storage", values).fill_null(pd.NaT.value).to_numpy()
+        periods = pd.PeriodIndex.from_ordinals(ordinals, freq=self._periods[name])
+        return pa.array(periods.to_timestamp())

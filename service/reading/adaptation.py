@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from models.columns import Column, DateOrder, DecimalMark
 from service.reading.cells import holds, translated
@@ -68,9 +69,8 @@ def adapt_columns(
         if column in numbers:
             decimal = options.decimal_mark or _decimal(column, decimals, parsing, trained)
             changes["decimal"] = decimal
-            changes["unit"] = _unit(
-                column, numbers[column][:_CELLS_FOR_UNIT].drop_null().to_pylist()
-            )
+            first = numbers[column][:_CELLS_FOR_UNIT].drop_null().to_pylist()
+            changes["unit"] = _unit(column, first)
             if marked:
                 found = filter(None, (parse_number(cell, decimal) for cell in shapes[column]))
                 changes["thousands"] = next(filter(None, (each.thousands for each in found)), None)
@@ -98,8 +98,9 @@ def _holds_any(cells: pa.ChunkedArray, marks: str) -> bool:
 
 def _may_differ_in_order(column: Column, cells: pa.ChunkedArray) -> bool:
     """Dates with points have the day first, whatever the order of the model's was."""
-    order = column.notation.date_order
-    return not order or (order == "mdy" and _holds_any(cells, "."))
+    if (order := column.notation.date_order) != "mdy" or not _holds_any(cells, "."):
+        return not order
+    return bool(pc.any(pc.match_substring_regex(cells, r"^[0-9]{1,2}\.")).as_py())
 
 
 def _shapes(cells: pa.ChunkedArray) -> Iterator[str]:

@@ -17,7 +17,7 @@ from service.reading.options import Format
 
 Convention = TypeVar("Convention", bound=str)
 
-_POINT_CURRENCIES = ("$", "US$", "£", "¥", "₹")
+POINT_CURRENCIES = ("$", "US$", "£", "¥", "₹")
 _LARGEST_FRACTION = 10
 
 
@@ -41,7 +41,7 @@ def decimal_clues(cells: Mapping[str, float]) -> Clues[DecimalMark]:
         if "," not in cell and "." not in cell:
             continue
         point, comma = parse_number(cell, "."), parse_number(cell, ",")
-        if point and (not comma or ("," in cell and point.unit in _POINT_CURRENCIES)):
+        if point and (not comma or ("," in cell and point.unit in POINT_CURRENCIES)):
             votes["."] += rows
         elif comma and not point:
             votes[","] += rows
@@ -84,7 +84,9 @@ def admits_unit(column: Column, unit: str) -> bool:
     """Bare numbers may come back with a currency's sign, or with the unit in their name."""
     if column.notation.unit:
         return unit == column.notation.unit
-    return is_currency(unit) or unit.lower() in re.split(r"[\s_()\[\],]+", column.name.lower())
+    words = re.split(r"[\s_()\[\],]+", column.name.lower())
+    # Bare numbers may have been fractions, or whole dollars.
+    return unit not in "%‰¢" and (is_currency(unit) or unit.lower() in words)
 
 
 def refuse_fractions(column: Column, kind: Format, values: pa.Array | pa.ChunkedArray) -> None:

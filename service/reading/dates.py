@@ -30,7 +30,7 @@ _NAME = r"(?P<m>[a-z]{3,9})\.?"
 _YEAR = r"(?P<y>\d{4}|\d\d)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _TIME = (
-    r"(?:(?:[t_:]|,? +)(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)"
+    r"(?:(?:(?P<iso>t)|[_:]|,? +)(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)"
     r"(?:[:.]?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)? ?(?P<half>[ap]m)?"
     rf" ?(?P<zone>{'|'.join(_ZONES)})?"
     r"(?:(?P<sign>[-+])(?P<hours>[01]\d|\d(?!\d)):?(?P<minutes>[0-5]\d)?)?)?"
@@ -59,6 +59,7 @@ _DAY_AND_TIME = (
 )
 _ANY_DAY = datetime(2000, 1, 1)
 _LONGEST_DATE = 100
+_SIGNS_OF_A_STAMP = ("iso", "second", "zone")
 # A spreadsheet counts days, and shows the count where a cell has lost its format: 1927 to 2119.
 _SERIAL = re.compile(r"[1-7][0-9]{4}(?:[.,][0-9]+)?")
 _SERIAL_ZERO = datetime(1899, 12, 30)
@@ -111,7 +112,10 @@ def _assemble(parts: dict[str, str], order: DateOrder | None) -> datetime:
     microsecond = int(parts["fraction"][:6].ljust(6, "0"))
     offset = timedelta(hours=hours, minutes=minutes)
     moment = datetime(year, month, day, hour, minute, second, microsecond)
-    moment -= timedelta(hours=_ZONES.get(parts["zone"].lower(), 0))
+    if not parts["sign"]:
+        return moment - timedelta(hours=_ZONES.get(parts["zone"].lower(), 0))
+    if parts["sign"] == "-" and parts["minutes"] and not any(map(parts.get, _SIGNS_OF_A_STAMP)):
+        raise ValueError("9:00-9:30 is a span of time")
     return moment + offset if parts["sign"] == "-" else moment - offset
 
 
@@ -159,4 +163,7 @@ def _add_days_and_times(cells: pa.Array, order: DateOrder | None) -> pa.Array:
     day, clock, second, suffix = pc.extract_regex(cells, _DAY_AND_TIME).flatten()
     minutes = pc.subtract(read(f"{_ANY_DAY.date()} ", clock, suffix), _ANY_DAY)
     seconds = pc.utf8_lpad(second, 1, "0").cast(pa.int64()).cast(pa.duration("s"))
-    return pc.add(pc.add(read(day, " 0:00"), minutes), seconds)
+    moments = pc.add(pc.add(read(day, " 0:00"), minutes), seconds)
+    # A zone can carry 9999-12-31 past what Python holds.
+    fits = pc.and_(pc.greater_equal(moments, datetime.min), pc.less_equal(moments, datetime.max))
+    return pc.if_else(fits, moments, None)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from models.columns import ColumnType, DateOrder, DecimalMark
 from service.reading.cells import is_marker
-from service.reading.conventions import Clues, decimal_clues, order_clues
+from service.reading.conventions import POINT_CURRENCIES, Clues, decimal_clues, order_clues
 from service.reading.conversion import BOOLEAN_WORDS
 from service.reading.dates import is_date, parse_date, parse_with_format
 from service.reading.numbers import is_code, is_number, parse_number
@@ -134,9 +134,10 @@ class Evidence:
     def points_group_digits(self) -> bool:
         """Whether 1.200 stands beside 950. Decimals would be 1.2, or else 950.000."""
         whole = [group.cell for group in self.shapes if "." not in group.cell]
-        values = [abs(number.value) for cell in whole if (number := parse_number(cell, "."))]
+        numbers = filter(None, (parse_number(cell, ".") for cell in whole))
+        values = [number.value for number in numbers if number.unit not in POINT_CURRENCIES]
         padded = any(_PADDED_GROUP.search(cell) for cell in self._cells)
-        return padded and not self.decimals.votes and 0 < max(values, default=0) < 1000
+        return padded and not self.decimals.votes and 100 <= max(values, default=0) < 1000
 
     @property
     def comma_share(self) -> float:

@@ -163,7 +163,7 @@ def _find_foot(batches: list[Batch], trained: Parsing, warnings: list[Notice]) -
             chunks = pa.chunked_array(parts)[rows].chunks
             yield pa.chunked_array([convert(cells, number).values for cells in chunks])
 
-    count = rows_above_foot(last, numbers, expects_total=bool(trained.footer_rows))
+    count = rows_above_foot(last, numbers, trained)
     if count < len(last):
         warnings.append(foot_notice(f"Row {places[count]}"))
     # A row of bare separators is a row of missing values, unless the training file had such litter.

@@ -10,37 +10,30 @@ import pyarrow.compute as pc
 
 from models.errors import Notice
 from service.reading.cells import FENCE, RULE
+from service.reading.options import Parsing
 from service.reading.table import Batch
 
 Numbers = Callable[[slice], Iterable[pa.ChunkedArray]]
 """The number columns over a span of the last batch. With no start, from the top of the table."""
 
 TOTAL = re.compile(r"((grand |sub)?totals?|sum(me|a)?|gesamt(summe)?|итого|合[计計]):?", re.I)
-_MEAN = re.compile(r"(average|avg|mean|mittelwert|durchschnitt|moyenne)[.:]?", re.I)
-# Any of these may be data too, so it takes a sum to believe it.
-_SUMMARY = re.compile(
-    rf"{TOTAL.pattern}|{_MEAN.pattern}|(\w+ )?(tota+l(e|es)?|gesamt\w*|ergebnis)( \w+)?:?"
-    r"|(all|overall|median|min(imum)?|max(imum)?|count|std?\.? ?(dev)?)[.:]?",
-    re.I,
-)
-_CREDIT = re.compile(r"(notes?|sources?)(:.*)?|[*©].*", re.I)
-_REMARK = re.compile(r"^[`#(]|: |\S+ \S+ \S+ \S")
+_LIKE_TOTAL = re.compile(r"(\w+ )?(tota+l(es?)?|gesamt\w*|ergebnis)( \w+)?:?|(over)?all:?", re.I)
+_STATISTIC = re.compile(r"(average|avg|mean|median|m(in|ax)(imum)?|count|std? ?(dev)?)[.:]?", re.I)
+_CREDIT = re.compile(r"(notes?|sources?)(:.*)?|(\*+ |©).*|\(\d+ rows?( affected)?\)", re.I)
+_REMARK = re.compile(r"^[`#*(]|: |\S+ \S+ \S+ \S")
 _MOST_NOTES = 20
-_MOST_SUMMARIES = 8
+_MOST_STATISTICS = 8
 _ROWS_GLANCED_AT = 5
 
 
-def rows_above_foot(last: Batch, numbers: Numbers, *, expects_total: bool = False) -> int:
-    """How many of the last batch's rows are data. Its first always is."""
-    lone = _start_of_run(last, len(last), _is_lone, max(1, len(last) - _MOST_NOTES))
-    notes = next((at for at in range(lone, len(last)) if _is_note(last, at)), len(last))
-    labelled = _start_of_run(last, lone, _is_summary, max(2, lone - _MOST_SUMMARIES))
-    for start in range(labelled, lone):
-        if expects_total and _has_label(last, start, TOTAL):
-            return start
-        if any(_sums_up(last, at, start, numbers) for at in range(start, lone)):
-            return start
-    return lone - 1 if lone > 3 and _is_bare_total(lone - 1, numbers) else notes
+def rows_above_foot(last: Batch, numbers: Numbers, trained: Parsing | None = None) -> int:
+    """How many of the last batch's rows are data. For a prediction, `trained` is given."""
+    lone = _start_of_run(last, len(last), _is_lone, _MOST_NOTES)
+    # Average and Max may be data, and are known for statistics only by a total above them.
+    total = _start_of_run(last, lone, _is_statistic, _MOST_STATISTICS) - 1
+    if total > 1 and _is_total(last, total, numbers, trained):
+        return total
+    return next((at for at in range(lone, len(last)) if _is_note(last, at)), len(last))
 
 
 def foot_notice(place: str) -> Notice:
@@ -51,10 +44,11 @@ def foot_notice(place: str) -> Notice:
     )
 
 
-def _start_of_run(batch: Batch, end: int, belongs: Callable[[Batch, int], bool], least: int) -> int:
-    while end > least and belongs(batch, end - 1):
-        end -= 1
-    return end
+def _start_of_run(batch: Batch, end: int, belongs: Callable[[Batch, int], bool], most: int) -> int:
+    start = end
+    while start > max(1, end - most) and belongs(batch, start - 1):
+        start -= 1
+    return start
 
 
 def _is_lone(batch: Batch, position: int) -> bool:
@@ -68,12 +62,12 @@ def _is_lone(batch: Batch, position: int) -> bool:
 def _is_note(batch: Batch, position: int) -> bool:
     """A long name with no values is data, so a remark must end early or follow an empty line."""
     text = batch.cells[0][position].as_py()
-    if FENCE.fullmatch(text) or RULE.fullmatch(text):
-        return True
-    if batch.lines is None or batch.short is None or len(batch.cells) < 3:
+    if batch.lines is None or batch.short is None:
         return False
+    if any(kind.fullmatch(text) for kind in (FENCE, RULE, _CREDIT)):
+        return True
     is_apart = batch.short[position] or batch.lines[position] > batch.lines[position - 1] + 1
-    return bool(_CREDIT.fullmatch(text) or (is_apart and _REMARK.search(text)))
+    return bool(is_apart and len(batch.cells) >= 3 and _REMARK.search(text))
 
 
 def _has_label(batch: Batch, position: int, kind: re.Pattern[str]) -> bool:
@@ -81,25 +75,29 @@ def _has_label(batch: Batch, position: int, kind: re.Pattern[str]) -> bool:
     return any(isinstance(label, str) and kind.fullmatch(label) for label in labels)
 
 
-def _is_summary(batch: Batch, position: int) -> bool:
-    return _has_label(batch, position, _SUMMARY)
+def _is_statistic(batch: Batch, position: int) -> bool:
+    return _has_label(batch, position, _STATISTIC)
 
 
-def _sums_up(batch: Batch, position: int, data_rows: int, numbers: Numbers) -> bool:
-    """Whether some column holds the sum, or the mean, that the row's label promises."""
-    summarise = pc.mean if _has_label(batch, position, _MEAN) else pc.sum
-    pairs = zip(numbers(slice(position, position + 1)), numbers(slice(data_rows)), strict=True)
-    return any(_is_near(own[0].as_py(), summarise(data).as_py()) for own, data in pairs)
-
-
-def _is_bare_total(position: int, numbers: Numbers) -> bool:
-    """With no label to go by, half its numbers must be sums that dwarf every row above."""
+def _is_total(batch: Batch, position: int, numbers: Numbers, trained: Parsing | None) -> bool:
+    """The less a row's label says, the more its numbers must."""
+    whole, expected = slice(position + 1), bool(trained and trained.footer_rows)
+    if _has_label(batch, position, TOTAL):
+        return expected or any(map(_ends_in_sum, numbers(whole)))
+    is_likely, is_blank = _has_label(batch, position, _LIKE_TOTAL), _lacks_label(batch, position)
+    if trained and not (is_likely or is_blank or expected):
+        return False
     glanced = list(numbers(slice(max(0, position - _ROWS_GLANCED_AT), position + 1)))
-    needed = max(1, sum(bool(values[-1].as_py()) for values in glanced) / 2)
+    filled = sum(bool(values[-1].as_py()) for values in glanced)
+    needed = 1 if is_likely else max(1 if is_blank else 2, filled / 2)
     if sum(map(_ends_high, glanced)) < needed:
         return False
-    wholes = filter(_ends_high, numbers(slice(position + 1)))
-    return sum(_is_near(each[-1].as_py(), pc.sum(each[:-1]).as_py()) for each in wholes) >= needed
+    return sum(_ends_high(values) and _ends_in_sum(values) for values in numbers(whole)) >= needed
+
+
+def _lacks_label(batch: Batch, position: int) -> bool:
+    first = batch.cells[0]
+    return not first[position].is_valid and not first[:position].null_count
 
 
 def _ends_high(values: pa.ChunkedArray) -> bool:
@@ -107,5 +105,6 @@ def _ends_high(values: pa.ChunkedArray) -> bool:
     return bool(sizes[-1] / 2 > np.fmax.reduce(sizes[:-1]))
 
 
-def _is_near(stated: float | None, actual: float | None) -> bool:
-    return bool(stated and actual and math.isclose(stated, actual, rel_tol=1e-3))
+def _ends_in_sum(values: pa.ChunkedArray) -> bool:
+    last, rest = values[-1].as_py(), pc.sum(values[:-1]).as_py()
+    return bool(last and rest and math.isclose(last, rest, rel_tol=1e-3))

@@ -120,7 +120,7 @@ def _describe_levels(column: Column, values: pa.ChunkedArray, forced: bool) -> F
     if unique_share == 1 and not values.null_count:
         codes = all(_KEY.fullmatch(level) for level in levels[:50].to_pylist())
         facts["identifier"] = is_identifier(column.name, len(values), codes=codes)
-    facts["warnings"] = [total_level(column.name, levels)]
+    facts["warnings"] = [total_level(column.name, levels)] if complete else []
     if facts.get("type", column.type) == "category" and len(levels) <= _MOST_NUMBERS:
         facts["warnings"].append(similar_levels(column.name, levels.to_pylist()))
     return facts

@@ -138,8 +138,11 @@ def _telling_numbers(
     numbers = values.to_numpy(zero_copy_only=False)
     if not (numbers[:32] % 1 > 0).any():
         yield "codes", may_be_codes(cells, numbers)
-    if column.notation.decimal is None and holds(cells, b"."):
-        yield "marked", np.asarray(pc.match_substring(cells, ".").fill_null(False))
+    decimal, thousands = column.notation.decimal, column.notation.thousands
+    if decimal != "," and not thousands and holds(cells, b"."):
+        pointed = np.asarray(pc.match_substring(cells, ".").fill_null(False))
+        # A first point says something, and so does a 950 among numbers that all look like 1.200.
+        yield "marked", ~pointed & (numbers >= 100) if decimal else pointed
 
 
 def _essence(column: Column) -> tuple[object, ...]:

@@ -47,6 +47,10 @@ def test_a_first_row_of_dashes_is_data_if_dashes_come_again(upload):
     }
 
 
+def test_a_column_may_be_named_like_a_comment(upload):
+    assert upload("#,name,note\n1,Ann\n2,Bo\n").values["name"] == ["Ann", "Bo"]
+
+
 def test_pandas_default_names_are_a_header(upload):
     assert upload(",0,1\n0,5,6\n1,7,8\n").values == {"column_1": [0, 1], "0": [5, 7], "1": [6, 8]}
 
@@ -54,7 +58,7 @@ def test_pandas_default_names_are_a_header(upload):
 @pytest.mark.parametrize("engine", ["openpyxl", "odf"])
 @pytest.mark.parametrize("start", [0, 2])
 def test_a_merged_label_belongs_to_each_of_its_rows(upload, engine, start):
-    columns = {"region": ["E", "E", "E", "W", "W"], "k": [1, 2, 3, 1, 2], "y": [5, None, 7, 8, 9]}
+    columns = {"region": list("EEWWNN"), "k": [1, 2] * 3, "y": [5, None, 7, 8, 9, 4]}
     frame = pd.DataFrame(columns).set_index(["region", "k"])
     result = upload(content := saved(frame.to_excel, engine=engine, startrow=start, startcol=start))
     assert result.values == result.predict(content) == columns
@@ -73,6 +77,13 @@ def test_a_merged_label_belongs_to_each_of_its_rows(upload, engine, start):
             ["B1:C1"],
             {"n": [1], "Name": ["Ann"], "column_3": ["Lee"]},
         ),
+        ([[None, "Report"], ["n", "a", "b"], [1, 2, 3]], ["B1:C1"], {"n": [1], "a": [2], "b": [3]}),
+        (
+            [[None, "A", None, "B"], ["n", "x", "y", "x", "y"], [1, 2, 3, 4, 5]],
+            ["B1:C1", "D1:E1"],
+            {"n": [1], "A x": [2], "A y": [3], "B x": [4], "B y": [5]},
+        ),
+        ([["a", "b"], [], [1, 2]], ["A1:A2", "B1:B2"], {"a": [1], "b": [2]}),
         (
             [["Region", "Size"], [None, "(kg)"], ["E", 1], ["W", 2]],
             ["A1:A2"],
@@ -86,7 +97,8 @@ def test_merged_headings(upload, rows, merges, expected):
         book.active.append(row)
     for merge in merges:
         book.active.merge_cells(merge)
-    assert upload(saved(book.save)).values == expected
+    result = upload(content := saved(book.save))
+    assert result.values == result.predict(content) == expected
 
 
 def test_a_workbooks_blank_row_gets_a_prediction_as_in_text(upload):
@@ -119,6 +131,11 @@ def test_pandas_ranges_periods_and_durations(upload, form):
         "coarse": [90, 1],
         "fine": [90, 0.5],
     }
+
+
+def test_a_range_is_not_laid_over_other_rows(upload):
+    frame = pd.DataFrame({"x": [5, 6, 7]}, pd.RangeIndex(1990, 1993, name="year"))
+    assert upload(parquet(pa.Table.from_pandas(frame)[1:])).values == {"x": [6, 7]}
 
 
 def test_sparks_far_dates_and_uuids(upload):

@@ -76,6 +76,11 @@ def test_bare_numbers_may_come_back_with_a_currency_or_the_unit_in_their_name(up
             model.predict("price,length_mm\n" + rows)
 
 
+def test_a_percent_sign_is_not_read_into_bare_numbers_whatever_their_name(upload):
+    with pytest.raises(InvalidInputError, match=r"'3\.5%'"):
+        upload("Growth %,n\n0.035,1\n").predict("Growth %,n\n3.5%,1\n")
+
+
 def test_a_month_first_model_does_not_turn_a_date_with_points(upload):
     model = upload("day\n1/13/2024\n")
     with pytest.raises(InvalidInputError, match="date_order"):

@@ -21,10 +21,7 @@ def as_workbook(text):
     [
         *(f"{label},85,\n" for label in ("Total sales", "Total général", "Gesamtergebnis", "All")),
         ",85,12\n",
-        "Yhteensä,85,12\n",
-        "Average,21.25,3\n",
         "Total,85,12\nAverage,21.25,3\nMax,30,4.5\n",
-        "Average,21.25,3\nTotal,85,12\n",
         "Total,85,12\n,,\nSource: Finance,,\n",
         "Total,85,12\nFinance,,\n",
         ",,\nNotes,,\nProvisional,,\n",
@@ -46,6 +43,10 @@ def test_a_foot_is_left_out_of_training_and_of_predictions(upload, foot, write):
         BODY + "Total Energies,70,9\n",
         BODY + ",900,800\n",
         BODY + "North of the river,,\n",
+        "condition,year\nGood,2019\nPoor,2021\nAverage,2020\nAverage,2020\n",
+        "name,age,kids\nAnn,30,1\nBob,41,1\nAll,25,2\n",
+        "name,age,visits\na,31,1\nb,45,1\nc,28,1\nd,52,3\n",
+        BODY + "*NSYNC,,\n",
         "x,y\n1,2\n2,4\n3,6\n",
         "x,y\n" + "".join(f"{x},{2**x}\n" for x in range(20)),
         "a,b,c\n1,5,2\n1,3,9\n1,4,2\n0,6,1\n3,5,7\n",
@@ -61,6 +62,11 @@ def test_data_that_resembles_a_foot_stays(upload, text):
 def test_a_bare_sum_is_found_under_any_rows(tmp_path_factory, rows):
     text = "".join(f"{a},{b}\n" for a, b in [("a", "b"), *rows, map(sum, zip(*rows, strict=True))])
     assert Uploader(tmp_path_factory.getbasetemp())(text).summary.rows == len(rows)
+
+
+def test_a_total_in_any_language_is_known_by_its_sums(upload):
+    result = upload(text := BODY + "Yhteensä,85,12\n")
+    assert result.values == result.predict(text) == upload(BODY).values
 
 
 def test_a_total_adds_up_many_batches(upload, as_large):

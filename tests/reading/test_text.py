@@ -57,7 +57,7 @@ def test_a_form_gives_the_table_of_its_clean_twin_and_can_be_sent_back(upload, t
         ("cp1252", "item,price\ntea,£17.44\njam,£3.50\n"),
         ("cp1252", "Price (¥),n\n1,2\n"),
         ("cp1252", "naam;bedrag\nJan;€ 6.558,09\n"),
-        ("cp1250", "miasto;cena\nŁódź;5 €\nKraków;6 €\nGdańsk;7 €\n"),
+        ("cp1250", "Kowalski Ł;cena\nŁódź;5 €\nKraków;6 €\nGdańsk;7 €\n"),
         ("gbk", "城市,人口\n北京,1\n上海,2\n广州,3\n"),
         ("cp1251", "город,число\nМосква,1\nКазань,2\n"),
         ("cp932", "都市,人口\nとうきょう,1\nおおさか,2\n"),

@@ -20,6 +20,8 @@ MEASUREMENTS = [f"{step}.5" for step in range(40)]
         (["-   1.378,00 €", "-   €"], [-1378, 0]),
         (["970,58 р.", "1 200,00 р."], [970.58, 1200]),
         (["1.500", "2.250", "1000"], [1.5, 2.25, 1000]),
+        (["$3.459", "$3.290", "$4"], [3.459, 3.29, 4]),
+        (["1.250", "2.375", "-999"], [1.25, 2.375, -999]),
         (["1.125", "2"], [1.125, 2]),
         (["12%", "7.5 %"], [12, 7.5]),
         (["1.234,5", "1.000"], [1234.5, 1000]),
@@ -55,6 +57,7 @@ def test_numbers(upload, cells, expected):
         ["$5.5", "€6.5", "£7.5"],
         ["18.00.00", "19.00.00"],
         ["F", "F"],
+        ["13/01/2024 9:00-9:30", "2024-01-13 14:00-15:00"],
         ["yes", "no", "maybe"],
         ["NA", "None", "EU"],
     ],
@@ -99,6 +102,7 @@ def test_booleans_keep_their_words(upload, cells, words):
         *("2024-01-13T02:00:00+02:00", "2024-01-13T00:00:00Z", "1/13/2024 12:00 AM"),
         *("Sat, 13 Jan 2024 00:00:00 GMT", "13JAN2024:00:00:00", "2024/01/12 7:00:00 PM EST"),
         *("2024/01/13 1:00:00 AM GMT+1", "2024/01/13 5:30:00 AM GMT+5:30"),
+        "2024-01-12 19:00:00 EST-05:00",
     ],
 )
 def test_dates(upload, cell):
@@ -135,6 +139,17 @@ def test_other_columns_settle_a_doubt(upload):
     values = upload("a;b;c;d\n1.234;2,5;01/02/2024;13/02/2024\n").values
     assert (values["a"], values["c"]) == ([1234], [datetime(2024, 2, 1)])
     assert upload('km,price\n1.200,"3,50"\n950,"4,25"\n').values["km"] == [1200, 950]
+
+
+def test_one_number_below_a_thousand_casts_doubt_on_many_with_points(upload):
+    cells = [f"{1 + step / 100:.3f}" for step in range(800)]
+    with pytest.raises(InvalidInputError, match="two readings"):
+        upload.column([*cells[:333], "950", *cells[333:]])
+
+
+def test_a_date_that_its_zone_carries_out_of_range_is_a_stray(upload):
+    result = upload.column(["2024-01-01 10:00:00 PST"] * 20 + ["9999-12-31 23:59:59 PST"])
+    assert (result.types[0], result.column("x").missing) == ("datetime", 1)
 
 
 def test_a_short_year_is_read_as_a_spreadsheet_does(upload):

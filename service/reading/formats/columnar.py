@@ -78,8 +78,8 @@ def _as_pandas_had_it(
     kind: Format, schema: pa.Schema, source: Callable[[], Iterator[pa.RecordBatch]], limits: Limits
 ) -> RawTable:
     with _refusing_damage(kind):
-        frame = PandasFrame(schema)
-    return table_of_batches(kind, frame.schema, lambda: frame.restore(source()), limits)
+        frame = PandasFrame(schema, source)
+    return table_of_batches(kind, frame.schema, frame.batches, limits)
 
 
 def _values_in(group: pq.RowGroupMetaData) -> int:

@@ -20,8 +20,10 @@ _CANDIDATES = (
     *("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1250", "cp1251", "cp1252", "gb18030", "cp932", "cp949"),
 )
-# Outside a word, these bytes are €, £ and ¥, and not the letters that other encodings make of them.
-_LONE_SIGN = re.compile(rb"(?<![A-Za-z\x80-\xff])[\x80\xa3\xa5](?![.A-Za-z\x80-\xff])")
+# Beside a number or in brackets, these bytes are €, £ and ¥. Elsewhere they may be letters.
+_LONE_SIGN = re.compile(
+    rb"(?<![A-Za-z\x80-\xff])[\x80\xa3\xa5](?= *[-0-9)])|(?<=[0-9] )\x80(?![\x80-\xff])"
+)
 _READS_AS_LETTER = {
     b"\x80": ["cp1251"],
     b"\xa3": ["cp1250", "cp1251"],

@@ -72,7 +72,7 @@ def read_rows(
     top = records[start]
     width = max(len(record.cells) for record in records[start:])
     request.limits.check_width(width)
-    header = _uncommented(records[start:]) if has_header else [""] * width
+    header = _names(records[start:], dialect) if has_header else [""] * width
     row_names = row_names and has_header and _lacks_first_name(records[start:])
     header = [""] * row_names + header
     _check_quotes(dialect, lines[top.start : top.stop], skipped + top.start + 1)
@@ -102,11 +102,11 @@ def _may_name_rows(lines: list[str], dialect: Dialect, trained: Parsing | None) 
     return is_quoted or (trained.row_names if trained else dialect.delimiter in ("\t", " "))
 
 
-def _uncommented(records: list[Record]) -> list[str]:
+def _names(records: list[Record], dialect: Dialect) -> list[str]:
     """The header's cells. NumPy writes `# x y z`, whose first cell names no column."""
     header, *rows = (record.cells for record in records if record.cells)
     is_longer = bool(rows) and all(len(row) < len(header) for row in rows)
-    return header[1:] if header[0] == "#" and is_longer else header
+    return header[1:] if (header[0], dialect.delimiter) == ("#", " ") and is_longer else header
 
 
 def _lacks_first_name(records: list[Record]) -> bool:

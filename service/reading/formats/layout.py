@@ -51,11 +51,11 @@ def find_layout(raw: Sequence[Row], request: Request) -> Layout:
         # Rows that lack their first cells look like titles, and none may be dropped.
         titled = trained.skip_rows or options.skip_rows is not None
         return Layout(start if titled else next(at for at, row in enumerate(raw) if row), False)
-    below = rows[start + 1 :]
-    if options.header is not False and (trimmings := _count_trimmings(below)):
-        return Layout(start, True, trimmings)
-    header = _is_header(rows[start:]) if options.header is None else options.header
-    return Layout(start, header, _count_units(below) if header and not trained else 0)
+    trimmings = _count_trimmings(below := rows[start + 1 :])
+    bare = [rows[start], *below[trimmings:]]
+    if not (_is_header(bare) if options.header is None else options.header):
+        return Layout(start, False)
+    return Layout(start, True, trimmings or (0 if trained else _count_units(below)))
 
 
 def _skip_titles(rows: list[Row], first: int) -> int:
@@ -71,7 +71,9 @@ def _skip_titles(rows: list[Row], first: int) -> int:
         if at > above + 1 and _names_typed_columns(rows[at:]):
             are_labelled = all(_is_word(rows[each][0]) for each in used[: count + 1])
             is_record = count == 2 and any(map(_is_typed, rows[above]))
-            if (filled[at] == fullest == 2 and are_labelled) or (filled[at] > 2 and is_record):
+            if filled[at] == fullest == 2 and are_labelled:
+                return at
+            if is_record and _names_typed_columns(rows[at:], fewest=2):
                 return at
     if anchor == first or _names_typed_columns(rows[anchor:]):
         return anchor
@@ -113,9 +115,9 @@ def _is_typed_column(cells: list[str]) -> bool:
     return 2 * sum(map(_is_typed, cells[:5])) > len(cells[:5])
 
 
-def _names_typed_columns(rows: list[Row]) -> bool:
+def _names_typed_columns(rows: list[Row], fewest: int = 1) -> bool:
     tops = [top for top, cells in _columns(rows) if _is_typed_column(cells)]
-    return bool(tops) and all(map(_is_word, tops))
+    return len(tops) >= fewest and all(map(_is_word, tops))
 
 
 def _is_unit(cell: str) -> bool:
@@ -140,7 +142,8 @@ def _count_units(rows: list[Row], *, lenient: bool = False) -> int:
     """A logger or a spreadsheet may have a second such row."""
     if not _holds_units(rows, lenient):
         return 0
-    return 1 + (_holds_units(rows[1:], lenient=True) and not any(map(is_marker, rows[1])))
+    is_wordy = not any(is_marker(cell) or re.search("[0-9]", cell) for cell in rows[1])
+    return 1 + (is_wordy and _holds_units(rows[1:], lenient=True))
 
 
 def _holds_units(rows: list[Row], lenient: bool) -> bool:

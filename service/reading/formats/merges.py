@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 Row = list[str]
@@ -24,7 +23,10 @@ def unmerged(rows: Iterable[Row], merges: Iterable[Merge]) -> Iterator[Row]:
     yield from _down_to_header(numbered, starting)
     carried: list[tuple[Merge, str]] = []
     for number, row in numbered:
-        carried = [(merge, text) for merge, text in carried if number < merge.top + merge.height]
+        # pandas writes spans that are too long into ODS, so a value ends a merge too.
+        carried = [
+            (m, text) for m, text in carried if number < m.top + m.height and not row[m.left]
+        ]
         for merge, text in carried if any(row) else ():
             row[merge.left] = text
         carried += [(m, row[m.left]) for m in starting.get(number, ()) if 0 <= m.left < len(row)]
@@ -34,23 +36,21 @@ def unmerged(rows: Iterable[Row], merges: Iterable[Merge]) -> Iterator[Row]:
 def _down_to_header(
     numbered: Iterator[tuple[int, Row]], starting: dict[int, list[Merge]]
 ) -> Iterator[Row]:
-    """Past the titles, each of which is one cell at the left."""
     for number, row in numbered:
-        if not any(row[1:]):
-            yield row
-            continue
-        headings = [m for m in starting.get(number, ()) if m.width > 1 and m.left >= 0]
-        below = [own for _, own in islice(numbered, bool(headings))]
-        if below and (names := _joined(row, below[0], headings)):
-            row, below = [""] * len(row), [names]
-        yield from (row, *below)
-        return
+        if any(row[1:]) and not row[0].endswith(":"):  # neither a title nor a labelled detail
+            merges = [merge for merge in starting.get(number, ()) if merge.left >= 0]
+            following = next(numbered, None) if merges else None
+            yield from _header(row, following[1], merges) if following else [row]
+            return
+        yield row
 
 
-def _joined(upper: Row, lower: Row, headings: list[Merge]) -> Row | None:
-    """None if the lower row is data: it then has values under the single names too."""
-    places = range(len(upper))
-    owner = {at: m.left for m in headings for at in places[m.left : m.left + m.width]}
-    if not all(lower[at] if at in owner else not (upper[at] and lower[at]) for at in places):
-        return None
-    return [f"{upper[owner.get(at, at)]} {lower[at]}".strip() for at in places]
+def _header(upper: Row, lower: Row, merges: list[Merge]) -> tuple[Row, Row]:
+    """The two rows, joined if they are one header. Titles are merged too, and names over data."""
+    places, is_tall = range(len(upper)), any(merge.height > 1 for merge in merges)
+    owner = {at: m.left for m in merges if m.width > 1 for at in places[m.left : m.left + m.width]}
+    names_repeat = 1 < len({lower[at] for at in owner}) <= len(owner) / 2
+    fits = all(lower[at] if at in owner else not (upper[at] and lower[at]) for at in places)
+    if owner and fits and (is_tall or names_repeat):
+        return [], [f"{upper[owner.get(at, at)]} {lower[at]}".strip() for at in places]
+    return upper, [] if is_tall and not any(lower) else lower

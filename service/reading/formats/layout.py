@@ -135,7 +135,7 @@ def _count_trimmings(rows: list[Row]) -> int:
     is_drawn = all(set(cell) <= set("-=+: ") for cell in cells) and any(map(RULE.fullmatch, cells))
     # Missing values are written with dashes too, but then come up again.
     later = {cell for row in rows[1:] for cell in row} if is_drawn else set()
-    return int(is_drawn and not any(map(is_marker, later.intersection(cells))))
+    return int(is_drawn and cells != ["---"] and not any(map(is_marker, later.intersection(cells))))
 
 
 def _count_units(rows: list[Row], *, lenient: bool = False) -> int:

@@ -18,12 +18,13 @@ from service.database import upsert
 from service.datasets.lookup import find_dataset
 from service.datasets.tables import Dataset
 from service.errors import not_found
-from service.ids import new_id
+from service.ids import is_id, new_id
 from service.jobs.queue import Queue, Turn
 from service.jobs.schemas import JobCreate
 from service.jobs.tables import Job
 from service.registry.lookup import find_model
 from service.registry.names import default_name
+from service.registry.tables import Model
 from service.workers.operations import live_devices
 
 
@@ -43,22 +44,32 @@ def plan_request(
     """
     given = request.model_dump(exclude_unset=True, include=set(JobSpec.model_fields))
     asked, notices = JobSpec.model_validate(given), list[Notice]()
-    learnt_from = None
+    learnt_from: list[str] = []
     if asked.warm_start is not None:
         model = find_model(session, asked.warm_start, with_card=True)
         earlier = JobSpec.model_validate(model.card["config"])
         asked = asked.model_copy(update={"warm_start": model.id})
-        # An imported model has no dataset_id, but its card still names what it learnt from.
-        learnt_from = model.card["lineage"]["dataset"]["id"]
-        asked, notices = continue_from(asked, earlier, learnt_from == dataset.id)
+        learnt_from = _datasets_behind(session, model)
+        asked, notices = continue_from(asked, earlier, learnt_from[0] == dataset.id)
     spec, warnings = plan_job(asked, profiles or profiles_of(dataset), dataset.rows)
     if spec.validation.dataset_id is not None:
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))
         if spec.validation.dataset_id == dataset.id:
             raise conflict("The validation dataset must be another than the training one.")
-        if spec.validation.dataset_id == learnt_from and not spec.is_solved:
+        if spec.validation.dataset_id in learnt_from and not spec.is_solved:
             notices.append(SEEN_VALIDATION_DATASET)
     return Plan(spec, (notices + warnings)[:MAX_REPORTED])
+
+
+def _datasets_behind(session: Session, model: Model | None) -> list[str]:
+    """The model's own, then those of the models that it continued from, while they are kept."""
+    datasets: dict[str, str] = {}
+    while model and model.id not in datasets:
+        # An imported model has no dataset_id, but its card still names what it learnt from.
+        datasets[model.id] = model.card["lineage"]["dataset"]["id"]
+        earlier = model.card["config"].get("warm_start")
+        model = session.get(Model, earlier) if earlier and is_id(earlier) else None
+    return list(datasets.values())
 
 
 def _with_validation_dataset(spec: JobSpec, dataset: Dataset) -> JobSpec:

@@ -1,5 +1,7 @@
 """Jobs that reach beyond their dataset: a validation dataset, a warm start, and `auto`."""
 
+from string import ascii_letters
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,6 +122,17 @@ def test_a_warm_start_that_is_validated_on_its_models_dataset_says_so(api, datas
     for held, warns in ((dataset, True), (unseen, False)):
         job = api.train(later, "rent", **start, validation={"dataset_id": held["id"]})
         assert ("unknown_overlap" in warning_codes(job)) == warns
+    third = start | {"warm_start": job["model_id"], "validation": {"dataset_id": dataset["id"]}}
+    assert "unknown_overlap" in warning_codes(api.train(api.upload(homes(30)), "rent", **third))
+
+
+def test_a_target_with_a_class_for_each_row_is_named_as_the_fault(api):
+    dataset = api.upload(
+        {"x": [1, 5, 2, 7] * 6, "y": [f"name {letter}" for letter in ascii_letters[:24]]}
+    )
+    error = api.wait(api.submit(dataset, "y", validation={"fraction": 0.2}), "failed")["error"]
+    assert error["code"] == "invalid_target"
+    assert "a class of its own" in error["detail"]
 
 
 def test_a_warm_start_keeps_its_classes_and_its_shape(api):

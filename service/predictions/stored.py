@@ -19,6 +19,8 @@ from service.predictions.scoring import Scored, score
 
 # Opening the dataset for each part costs as much as scoring a block of it.
 BLOCKS_A_PART = 8
+# Each column of a block has a fixed cost, so a wide table's blocks grow, up to so many times.
+WIDE_BLOCK_ROWS, WIDENING = 4096, 8
 
 
 class Batch(NamedTuple):
@@ -38,7 +40,8 @@ def score_span(source: StoredDataset, model: ServedModel, span: slice, options: 
 def _blocks(source: StoredDataset, model: ServedModel) -> list[slice]:
     manifest = model.predictor.manifest
     width = len(manifest.encoder.inputs) + len(manifest.target.classes or ())
-    return list(spans(source.dataset.rows, rows_per_block(width)))
+    size = rows_per_block(width)
+    return list(spans(source.dataset.rows, max(size, min(WIDE_BLOCK_ROWS, WIDENING * size))))
 
 
 def plan_batch(reference: str, dataset: str, options: Options) -> tuple[Batch, list[Notice]]:

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from service import health
 from service.assistants import Assistants
-from service.context import open_context
+from service.context import Context, open_context
 from service.dashboard import routes as dashboard
 from service.database import Database
 from service.datasets import routes as datasets
@@ -52,9 +52,9 @@ def create_app(
     settings: Settings, database: Database, access: Access, process_id: str, assistants: Assistants
 ) -> Gateway:
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with open_context(settings, database, process_id, assistants) as app.state.context:
-            yield
+    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Context]]:
+        async with open_context(settings, database, process_id, assistants) as context:
+            yield {"context": context}
 
     # Requests are the unit of parallel work here; the other cores belong to training.
     torch.set_num_threads(1)

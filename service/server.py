@@ -110,7 +110,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Answers the requests that are waiting for a job, which would otherwise hold this up.
-        self.config.app.app.state.context.changes.close()  # type: ignore[union-attr]
+        self.lifespan.state["context"].changes.close()
         await super().shutdown(sockets)
 
 

@@ -16,6 +16,11 @@ from service.http.problems import invalid_request
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
+def raw_headers(request: Request) -> dict[bytes, bytes]:
+    """`Request.headers` searches them anew for each name, which shows in a small prediction."""
+    return dict(request.scope["headers"])
+
+
 async def stream_within(request: Request, limit: int) -> AsyncIterator[bytes]:
     """Refuses a declared length at once, and a chunked body as it passes the limit."""
     if int(request.headers.get("content-length", 0)) > limit:

@@ -39,7 +39,7 @@ class Gateway:
     ) -> None:
         """Routing and dependency injection cost more than a one-row prediction. So the quiet POST
         routes of `hottest`, which take only the request and text from its path, are called here."""
-        self.app, self._access = app, access
+        self._app, self._access = app, access
         for answered_by_fastapi in (HTTPException, RequestValidationError, Exception):
             app.add_exception_handler(answered_by_fastapi, _pass_on)
         self._direct = [
@@ -63,7 +63,7 @@ class Gateway:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self.app(scope, receive, send)
+            return await self._app(scope, receive, send)
         started, status, headers = time.perf_counter(), 0, dict(scope["headers"])
         given = headers.get(b"x-request-id")
         own_id = given if given and _USABLE_ID.fullmatch(given) else next(self._ids)
@@ -81,12 +81,12 @@ class Gateway:
             self._access.check(scope["path"], headers)
             for route in self._direct if scope["method"] == "POST" else ():
                 if match := route.path_regex.match(scope["path"]):
-                    scope["app"], scope["route"] = self.app, route
+                    scope["route"] = route
                     response = await route.endpoint(Request(scope, receive), **match.groupdict())
                     await response(scope, receive, send_with_id)
                     break
             else:
-                await self.app(scope, receive, send_with_id)
+                await self._app(scope, receive, send_with_id)
         except Exception as error:
             if status:
                 raise  # too late for a problem: the server cuts the answer short

@@ -14,7 +14,7 @@ MAX_JSON_BYTES = 4 * 2**20
 
 
 async def context_of(request: Request) -> Context:
-    context: Context = request.app.state.context
+    context: Context = request.scope["state"]["context"]
     return context
 
 

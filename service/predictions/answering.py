@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from models.errors import TooLargeError
 from service.context import Context
 from service.errors import NotFoundError
+from service.http.bodies import raw_headers
 from service.http.uploads import receive_file
 from service.predictions.cache import ServedModel, own_models
 from service.predictions.json_input import Input, SlowInputError
@@ -49,7 +50,7 @@ async def answer_body(
 ) -> Response:
     """`parse` must be picklable, as a module-level function or a `partial` of one is."""
     most = min(IN_MEMORY_BYTES, context.settings.max_predict_bytes)
-    if int(request.headers.get("content-length", most + 1)) > most:
+    if int(raw_headers(request).get(b"content-length", most + 1)) > most:
         return await answer_file(context, request, functools.partial(_parse_file, parse))
     body = await _read(request)
     if len(body) <= INLINE_BYTES:

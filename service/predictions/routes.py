@@ -8,7 +8,7 @@ from fastapi import Body, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from models.errors import InvalidInputError
-from service.http.bodies import negotiate, validate
+from service.http.bodies import negotiate, raw_headers, validate
 from service.http.examples import EVALUATIONS, PREDICTIONS, TABLE
 from service.http.openapi import query_parameters, reference
 from service.http.routing import AppContext, context_of, feature_router
@@ -35,7 +35,7 @@ from service.predictions.schemas import (
 )
 from service.registry.routes import Reference
 
-_FILE_TYPES = re.compile(r"text/csv|multipart/|application/(octet-stream|vnd\.)")
+_FILE_TYPES = re.compile(rb"text/csv|multipart/|application/(octet-stream|vnd\.)")
 _FORMATS = {"csv": CSV, "parquet": PARQUET, "arrow": ARROW}
 _TABLES: dict[int | str, dict[str, Any]] = {
     200: {"content": {kind: {} for kind in _FORMATS.values()}}
@@ -72,9 +72,9 @@ async def predict(request: Request) -> Response:
 
     The answer is JSON, or the CSV, Parquet or Arrow table that `Accept` asks for.
     """
-    context, headers = await context_of(request), request.headers
-    media_type = negotiate(headers.get("accept"), _ANSWER_TYPES)
-    if request.scope["query_string"] or _FILE_TYPES.match(headers.get("content-type", "")):
+    context, headers = await context_of(request), raw_headers(request)
+    media_type = negotiate(headers.get(b"accept", b"").decode("latin-1"), _ANSWER_TYPES)
+    if request.scope["query_string"] or _FILE_TYPES.match(headers.get(b"content-type", b"")):
         return await answer_file(
             context, request, partial(native.parse_file, media_type, _file_query(request))
         )

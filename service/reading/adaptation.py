@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.columns import Column, DateOrder, DecimalMark
-from service.reading.cells import holds, translated
+from service.reading.cells import holds_any, translated
 from service.reading.conventions import (
     Clues,
     admits_unit,
@@ -50,7 +50,7 @@ def adapt_columns(
         if column.type == "number" and pa.types.is_string(each.type)
     }
     marked = any(
-        _mark(column) == "," or _holds_any(each, ", '’") for column, each in numbers.items()
+        _mark(column) == "," or holds_any(each, ", '’") for column, each in numbers.items()
     )
     shapes = {column: list(_shapes(each)) if marked else [] for column, each in numbers.items()}
     decimals = {column: decimal_clues(dict.fromkeys(each, 1)) for column, each in shapes.items()}
@@ -92,13 +92,9 @@ def _unit(column: Column, cells: list[str]) -> str | None:
     return next((unit for unit in units if admits_unit(column, unit)), column.notation.unit)
 
 
-def _holds_any(cells: pa.ChunkedArray, marks: str) -> bool:
-    return any(holds(chunk, mark.encode()) for chunk in cells.chunks for mark in marks)
-
-
 def _may_differ_in_order(column: Column, cells: pa.ChunkedArray) -> bool:
     """Dates with points have the day first, whatever the order of the model's was."""
-    if (order := column.notation.date_order) != "mdy" or not _holds_any(cells, "."):
+    if (order := column.notation.date_order) != "mdy" or not holds_any(cells, "."):
         return not order
     return bool(pc.any(pc.match_substring_regex(cells, r"^[0-9]{1,2}\.")).as_py())
 

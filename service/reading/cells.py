@@ -106,10 +106,15 @@ def raw_bytes(cells: pa.Array) -> NDArray[np.uint8]:
     return np.frombuffer(cells.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
 
 
-def holds(cells: pa.Array, text: bytes) -> bool:
-    """Whether any cell may hold this text. False is certain."""
+def holds(cells: pa.Array, *texts: bytes) -> bool:
+    """Whether any cell may hold one of these texts. False is certain."""
     content = raw_bytes(cells).tobytes() if pa.types.is_string(cells.type) else b""
-    return text[:1] in content and text in content  # One byte is found much sooner than two.
+    # One byte is found much sooner than two.
+    return any(text[:1] in content and text in content for text in texts)
+
+
+def holds_any(cells: pa.ChunkedArray, marks: str) -> bool:
+    return any(holds(chunk, *map(str.encode, marks)) for chunk in cells.chunks)
 
 
 def translated(cells: pa.Array, table: bytes) -> pa.Array:

@@ -22,7 +22,7 @@ _MONTH_NAMES = (
 _MONTHS = {
     name[:length]: number for number, name in enumerate(_MONTH_NAMES, 1) for length in (3, 4, 9)
 }
-# Hours east of UTC, for the zones whose short names mean one thing in exports.
+# Hours east of UTC, for the zones that exports name. CST is taken for America's, not China's.
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "edt": -4, "est": -5, "cdt": -5}
 _ZONES |= {"cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
 _DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"

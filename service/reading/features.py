@@ -14,7 +14,7 @@ import pyarrow as pa
 from models.columns import Column, Notation
 from models.errors import MAX_REPORTED, CellError, InvalidInputError, Notice, quote_names
 from service.reading.adaptation import adapt_columns, adapt_to_value
-from service.reading.cells import filled_rows, holds, spell, tidy, tidy_all
+from service.reading.cells import filled_rows, holds_any, spell, tidy, tidy_all
 from service.reading.conventions import refuse_fractions
 from service.reading.conversion import ARROW_TYPES, Value, convert, convert_cell
 from service.reading.foot import foot_notice, rows_above_foot
@@ -66,7 +66,7 @@ def read_columns(
         raise _invalid(errors)
     read = pa.Table.from_batches(typed)
     for column, given in cells.items():
-        if column.notation.unit == "%" and not any(holds(chunk, b"%") for chunk in given.chunks):
+        if column.notation.unit == "%" and not holds_any(given, "%"):
             refuse_fractions(column, table.parsing.format, read[column.name])
     return read, [w for w in table.warnings if w.code in _WORTH_TELLING]
 

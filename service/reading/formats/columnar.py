@@ -174,6 +174,7 @@ def _cells(values: pa.Array) -> pa.Array:
         return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS[kind.unit])
     if pa.types.is_timestamp(kind):
         values = values.cast(pa.timestamp("us"), safe=False)  # Stored in UTC, whatever the zone.
+    # Arrow cannot spell nested or binary values, and would give a UUID's raw bytes.
     if kind != pa.uuid():
         with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
             return values.cast(pa.string())

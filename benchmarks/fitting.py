@@ -22,8 +22,8 @@ from benchmarks.comparing import Contender, Verdict, compare
 from benchmarks.data import correlated, random, scaled
 from benchmarks.peers import libraries
 from benchmarks.peers.environments import python_of
-from service.children import CHILD_ENVIRONMENT
-from service.reading import Limits, ReadOptions, ingest
+from service.ingest import Limits, ReadOptions, ingest
+from service.runtime.children import CHILD_ENVIRONMENT
 
 DESCENT_EPOCHS = 1000
 

@@ -11,10 +11,10 @@ from benchmarks.comparing import Contender, Verdict, compare, timed
 from benchmarks.data import random, scaled, write_table
 from benchmarks.peers.environments import NO_TELEMETRY, python_of
 from models.history import Record
-from service.database import Database
+from service.db.engine import Database
+from service.db.tables import Job
 from service.jobs.history import add_records, drop_records_after, read_history
 from service.jobs.schemas import HistoryQuery
-from service.jobs.tables import Job
 from service.settings import Settings
 from tests.support.processes import serve
 

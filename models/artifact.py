@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from models.cells import cells_from_table
+from models.cells import batch_from_table
 from models.errors import InvalidInputError, UnsupportedFormatError
 from models.networks import Network, Pieces, build_network
 from models.predictor import Manifest, Predictor
@@ -58,7 +58,7 @@ def load_untrusted(artifact: Artifact) -> Predictor:
         blanks = {
             c.name: pa.nulls(1, _BLANK_TYPES.get(c.type, pa.string())) for c in encoder.inputs
         }
-        predictor.predict(cells_from_table(pa.table(blanks), encoder.inputs))
+        predictor.predict(batch_from_table(pa.table(blanks), encoder.inputs))
     except UnsupportedFormatError:
         raise
     except Exception as error:  # whichever library trips over them, the files are at fault

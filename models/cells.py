@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from models.columns import Column
 
-Floats: TypeAlias = NDArray[np.float64]
+FloatArray: TypeAlias = NDArray[np.float64]
 Level: TypeAlias = str | bool | int | None
 Values: TypeAlias = "pa.Array | pa.ChunkedArray | Sequence[Level]"
 
@@ -22,38 +22,38 @@ DATE_PARTS = {
 }
 
 
-class Cells(NamedTuple):
-    numbers: Floats
+class InputBatch(NamedTuple):
+    numbers: FloatArray
     """(rows, number columns), with NaN for a missing value."""
     others: dict[str, Values]
     """The remaining columns by name. Dates are always Arrow arrays."""
 
 
-def cells_from_table(table: pa.Table, inputs: Sequence[Column]) -> Cells:
+def batch_from_table(table: pa.Table, inputs: Sequence[Column]) -> InputBatch:
     names = [column.name for column in inputs if column.type == "number"]
     numbers = np.empty((table.num_rows, len(names)))
     if numbers.size:
         matrix = table.select(names).to_tensor(null_to_nan=True, row_major=False)
         numbers = matrix.to_numpy().astype(np.float64, copy=False)
     others = {column.name: table[column.name] for column in inputs if column.type != "number"}
-    return Cells(numbers, others)
+    return InputBatch(numbers, others)
 
 
-def cells_of_rows(table: pa.Table, inputs: Sequence[Column], rows: NDArray[np.int64]) -> Cells:
+def cells_of_rows(table: pa.Table, inputs: Sequence[Column], rows: NDArray[np.int64]) -> InputBatch:
     """`rows` ascend."""
     stretch = table[rows[0] : rows[-1] + 1]
     if not stretch.num_rows / 2 < len(rows) < stretch.num_rows:
-        return cells_from_table(take_rows(table, rows), inputs)
+        return batch_from_table(take_rows(table, rows), inputs)
     # To keep most rows, copying all and then choosing takes half the time of Arrow's filter.
-    (numbers, others), own = cells_from_table(stretch, inputs), rows - rows[0]
+    (numbers, others), own = batch_from_table(stretch, inputs), rows - rows[0]
     chosen = {name: pc.take(values, own) for name, values in others.items()}
-    return Cells(numbers.T.take(own, axis=1).T, chosen)
+    return InputBatch(numbers.T.take(own, axis=1).T, chosen)
 
 
-def as_floats(cells: pa.Array | pa.ChunkedArray) -> Floats:
+def as_floats(cells: pa.Array | pa.ChunkedArray) -> FloatArray:
     """Numbers as they are and dates as days since 1970, with NaN for a missing one."""
     values = cells.to_numpy(zero_copy_only=False)
-    floats: Floats = (values - _EPOCH) / _DAY if values.dtype.kind == "M" else values
+    floats: FloatArray = (values - _EPOCH) / _DAY if values.dtype.kind == "M" else values
     return floats
 
 

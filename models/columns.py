@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from models.errors import Notice
+from models.errors import GradfitWarning
 
 ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
 DecimalMark = Literal[".", ","]
@@ -79,6 +79,6 @@ class ColumnProfile(Column, frozen=True):
         default=[], description="The commonest values, where `distinct` is known"
     )
     histogram: Histogram | None = None
-    warnings: list[Notice] = Field(
+    warnings: list[GradfitWarning] = Field(
         default=[], description="Repeated by every job that uses the column"
     )

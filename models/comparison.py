@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.cells import Floats
+from models.cells import FloatArray
 from models.evaluation import Answered, row_losses
 from models.predictor import Manifest
 from models.target import training_weights
@@ -45,6 +45,6 @@ def choose(manifest: Manifest, candidates: Sequence[Sequence[Answered]]) -> Choi
     return Choice(int(overall.argmin()), held_out)
 
 
-def _losses(manifest: Manifest, fold: Answered) -> Floats:
+def _losses(manifest: Manifest, fold: Answered) -> FloatArray:
     weights = training_weights(fold.truth, manifest.target, manifest.spec, like=fold.truth)
     return row_losses(manifest, *fold) * (1.0 if weights is None else weights)

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from models.cells import DATE_PARTS, Cells, Floats, Level, Values, as_floats
+from models.cells import DATE_PARTS, FloatArray, InputBatch, Level, Values, as_floats
 from models.columns import Column
-from models.errors import MAX_REPORTED, Notice, quote_names
+from models.errors import MAX_REPORTED, GradfitWarning, quote_names
 
 UNSEEN = -1
 # So few are quicker to look up one by one than to search for their distinct values.
@@ -84,10 +84,10 @@ def _label(level: Level) -> str:
 
 
 class Encoded(NamedTuple):
-    numbers: Floats
+    numbers: FloatArray
     codes: NDArray[np.int64]
     """(rows, level features): indexes among all features' levels; `Encoder.levels` is none."""
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
 
 
 class Encoder(BaseModel, frozen=True):
@@ -96,7 +96,7 @@ class Encoder(BaseModel, frozen=True):
     """The number columns in order, then the dates."""
     categories: list[LevelFeature]
     flagged: list[int] = []
-    """Indexes into `numbers` that get a 0/1 column saying that the value was missing."""
+    """IndexArray into `numbers` that get a 0/1 column saying that the value was missing."""
 
     @property
     def width(self) -> int:
@@ -117,7 +117,7 @@ class Encoder(BaseModel, frozen=True):
         return self.level_ranges[-1].stop if self.categories else 0
 
     @cached_property
-    def fill_centre_scale(self) -> tuple[Floats, Floats, Floats]:
+    def fill_centre_scale(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         table = np.array([(f.fill, f.centre, f.scale) for f in self.numbers]).reshape(-1, 3)
         fill, centre, scale = table.T.copy()
         return fill, centre, scale
@@ -135,7 +135,7 @@ class Encoder(BaseModel, frozen=True):
 
     @cached_property
     def _markers(self) -> list[tuple[int, tuple[float, ...]]]:
-        """The numbers that stand for a missing value, by column of `Cells.numbers`."""
+        """The numbers that stand for a missing value, by column of `InputBatch.numbers`."""
         markers = (c.notation.missing_numbers for c in self.inputs if c.type == "number")
         return [(index, own) for index, own in enumerate(markers) if own]
 
@@ -154,12 +154,12 @@ class Encoder(BaseModel, frozen=True):
         levels = [name for feature in self.categories for name in feature.names()]
         return [feature.column for feature in self.numbers] + levels
 
-    def encode(self, cells: Cells) -> Encoded:
-        warnings: list[Notice] = []
+    def encode(self, cells: InputBatch) -> Encoded:
+        warnings: list[GradfitWarning] = []
         numbers, codes = self.encode_numbers(cells, warnings), self.encode_levels(cells, warnings)
         return Encoded(numbers, codes, warnings[:MAX_REPORTED])
 
-    def encode_numbers(self, cells: Cells, warnings: list[Notice]) -> Floats:
+    def encode_numbers(self, cells: InputBatch, warnings: list[GradfitWarning]) -> FloatArray:
         """Of `cells`, it reads the numbers and the dates."""
         raw, (fill, centre, scale) = cells.numbers, self.fill_centre_scale
         if self._dates:
@@ -176,7 +176,7 @@ class Encoder(BaseModel, frozen=True):
         numbers /= scale
         return np.column_stack([numbers, missing[:, self.flagged]]) if self.flagged else numbers
 
-    def encode_levels(self, cells: Cells, warnings: list[Notice]) -> NDArray[np.int64]:
+    def encode_levels(self, cells: InputBatch, warnings: list[GradfitWarning]) -> NDArray[np.int64]:
         """Of `cells`, it reads all but the numbers."""
         codes = np.empty((len(cells.numbers), len(self.categories)), dtype=np.int64)
         if self.categories:
@@ -190,16 +190,16 @@ class Encoder(BaseModel, frozen=True):
         return codes
 
 
-def _unseen_notice(column: str, unseen: list[Level]) -> Notice:
-    return Notice(
+def _unseen_notice(column: str, unseen: list[Level]) -> GradfitWarning:
+    return GradfitWarning(
         code="unseen_level",
         message=f"Column {column!r} has values that training never saw, which count as an "
         f"average level: {quote_names([_label(level) for level in unseen])}.",
     )
 
 
-def _imputed_notice(columns: list[str]) -> Notice:
-    return Notice(
+def _imputed_notice(columns: list[str]) -> GradfitWarning:
+    return GradfitWarning(
         code="imputed",
         message="Missing values were replaced by the training mean in columns that had no gaps "
         f"in training: {quote_names(columns)}.",

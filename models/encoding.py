@@ -12,17 +12,17 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
-from models.cells import Cells, Floats, cells_of_rows
+from models.cells import FloatArray, InputBatch, cells_of_rows
 from models.columns import Column
 from models.devices import make_resident, precision
-from models.errors import Notice
+from models.errors import GradfitWarning
 from models.linear.expansion import is_worth_expanding
 from models.linear.problem import LinearProblem
 from models.memory import Matrix, Order, fits_in_memory, map_in_threads, rows_per_block
 from models.predictor import Manifest
 from models.rows import Rows
 from models.spec import JobSpec
-from models.splits import ByGroup, Indexes
+from models.splits import ByGroup, IndexArray
 from models.target import Labelled
 from models.unencoded import UnencodedRows
 
@@ -36,7 +36,7 @@ class _Layout(NamedTuple):
 def encode_rows(
     table: pa.Table,
     labelled: Labelled,
-    weights: Floats | None,
+    weights: FloatArray | None,
     manifest: Manifest,
     device: torch.device,
 ) -> Rows:
@@ -77,11 +77,11 @@ def _is_not_worth_keeping(rows: Rows, manifest: Manifest) -> bool:
 
 
 def _in_blocks(
-    encode: Callable[[Cells, list[Notice]], NDArray[Any]],
+    encode: Callable[[InputBatch, list[GradfitWarning]], NDArray[Any]],
     table: pa.Table,
     inputs: list[Column],
     layout: _Layout,
-    places: Indexes,
+    places: IndexArray,
 ) -> Tensor:
     table = table.select([column.name for column in inputs])
 
@@ -98,14 +98,14 @@ def _in_blocks(
     return torch.from_numpy(matrix.finish())
 
 
-def weighted(rows: Rows, weights: Floats | None) -> Rows:
+def weighted(rows: Rows, weights: FloatArray | None) -> Rows:
     if weights is None:
         return rows
     column = torch.tensor(weights, dtype=rows.target.dtype)[:, None]
     return replace(rows, weight=column.to(rows.target.device))
 
 
-def _ascending_spans(rows: Indexes, size: int) -> list[slice]:
+def _ascending_spans(rows: IndexArray, size: int) -> list[slice]:
     turns = (np.flatnonzero(rows[1:] < rows[:-1]) + 1).tolist()
     starts = sorted({*range(0, len(rows), size), *turns, len(rows)})
     return [slice(*ends) for ends in pairwise(starts)]

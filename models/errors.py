@@ -8,7 +8,7 @@ from pydantic import BaseModel
 MAX_REPORTED = 20
 
 
-class Notice(BaseModel, frozen=True):
+class GradfitWarning(BaseModel, frozen=True):
     """A warning: the work went ahead, and the user should know how."""
 
     code: str

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from models.cells import Floats
+from models.cells import FloatArray
 from models.memory import stack_blocks
 from models.metrics import Scores, over_folds, score_classification, score_regression
 from models.predictor import Manifest
@@ -15,10 +15,10 @@ from models.target import Labelled, joined
 
 class Answered(NamedTuple):
     truth: Labelled
-    responses: Floats
+    responses: FloatArray
 
 
-def evaluate(manifest: Manifest, truth: Labelled, responses: Floats) -> Scores:
+def evaluate(manifest: Manifest, truth: Labelled, responses: FloatArray) -> Scores:
     if manifest.target.classes:
         return score_classification(truth, responses, manifest.target.classes)
     return score_regression(truth, responses[:, 0], row_losses(manifest, truth, responses))
@@ -36,7 +36,7 @@ def answer_constant(manifest: Manifest, truth: Labelled, fitted_on: Labelled) ->
     return Answered(truth, np.broadcast_to(constant, (len(truth.rows), len(constant))))
 
 
-def row_losses(manifest: Manifest, truth: Labelled, responses: Floats) -> Floats:
+def row_losses(manifest: Manifest, truth: Labelled, responses: FloatArray) -> FloatArray:
     """The model's own loss, in the target's units."""
     if manifest.target.classes:
         of_actual = responses[np.arange(len(responses)), truth.values.astype(np.int64)]

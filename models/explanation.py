@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.cells import Floats
+from models.cells import FloatArray
 from models.encoder import Encoder
 from models.linear.problem import to_host
 from models.networks import Linear, Network
@@ -27,8 +27,8 @@ class Explanation(NamedTuple):
     """A row's base value and contributions add up to its prediction; for a classifier to the
     logit of the positive class, or of the predicted one beyond two; for Poisson to its log."""
 
-    base_values: Floats
-    contributions: Floats
+    base_values: FloatArray
+    contributions: FloatArray
     """(rows, the model's input columns)"""
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from models.equations import Equation
-from models.errors import Notice, TrainingError
+from models.errors import GradfitWarning, TrainingError
 from models.linear.coefficients import describe
 from models.linear.expansion import about_a_constant, expand, is_worth_expanding
 from models.linear.optimum import examine, pinned_weights
@@ -41,7 +41,7 @@ REFERENCE_L2 = 0.01
 class Fit(NamedTuple):
     predictor: Predictor
     equations: list[Equation]
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
     best_epoch: int | None
     fold_outputs: Tensor | None
     """For an ensemble that is validated by its folds."""
@@ -188,7 +188,7 @@ class Fitter:
             monitor=self.monitor,
         )
 
-    def _solve(self, network: Linear) -> tuple[list[Equation], list[Notice]]:
+    def _solve(self, network: Linear) -> tuple[list[Equation], list[GradfitWarning]]:
         optimizer = Preconditioned(network, self.problem, self.start is None)
         try:
             self._run(optimizer)
@@ -196,7 +196,7 @@ class Fitter:
             raise self._diagnosis().diverged(error) from None
         return examine(self.problem, optimizer.last_step, self.manifest.encoder, self.spec)
 
-    def _descend(self) -> list[Notice]:
+    def _descend(self) -> list[GradfitWarning]:
         diagnosis = self._diagnosis()
         try:
             run = self._run(build_optimizer(self.learner, self.problem, self.folds, self.spec))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import BaseModel, Field
 
-from models.cells import Floats
+from models.cells import FloatArray
 from models.errors import InvalidInputError
 
 MOST_KEPT = 999
@@ -31,7 +31,7 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
         return self.errors[max(rank, 1) - 1]
 
 
-def calibrate(actual: Floats, predicted: Floats) -> Calibration | None:
+def calibrate(actual: FloatArray, predicted: FloatArray) -> Calibration | None:
     errors = np.sort(np.abs(predicted - actual))
     kept = min(len(errors), MOST_KEPT)
     ranks = -(-np.arange(1, kept + 1) * (len(errors) + 1) // (kept + 1))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.cells import Floats, cells_of_rows
+from models.cells import FloatArray, cells_of_rows
 from models.encoder import Encoder
-from models.errors import Notice, quote_names
-from models.splits import Indexes, Mask
+from models.errors import GradfitWarning, quote_names
+from models.splits import BoolArray, IndexArray
 from models.target import Labelled
 
 SAMPLE_ROWS = 2000
@@ -19,7 +19,7 @@ UNEXPLAINED = 1e-5
 
 def find_leakage(
     table: pa.Table, labelled: Labelled, encoder: Encoder, classify: bool
-) -> list[Notice]:
+) -> list[GradfitWarning]:
     every = max(1, len(labelled.rows) // SAMPLE_ROWS)
     order = labelled.rows[::every].argsort()
     rows, target = labelled.rows[::every][order], labelled.values[::every][order]
@@ -47,18 +47,18 @@ def find_leakage(
         f"The target follows exactly from {quote_names(suspects)}. If that is not known at "
         'prediction time, the metrics flatter the model: list it in "exclude".'
     )
-    return [Notice(code="leakage", message=message)] if suspects else []
+    return [GradfitWarning(code="leakage", message=message)] if suspects else []
 
 
 class _Steps(NamedTuple):
     """From each row to the next, once they are sorted by a feature."""
 
-    target: Floats
-    tied: Mask
-    changes: Floats
+    target: FloatArray
+    tied: BoolArray
+    changes: FloatArray
 
 
-def _sorted_by(values: Floats | Indexes, target: Floats) -> _Steps:
+def _sorted_by(values: FloatArray | IndexArray, target: FloatArray) -> _Steps:
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
     values, target = values[order], target[order]
     return _Steps(target, values[1:] == values[:-1], target[1:] - target[:-1])
@@ -83,7 +83,7 @@ def _orders(steps: _Steps, classify: bool) -> bool:
     return bool(in_order and moves and len(target) >= FEWEST_ROWS and not changes[tied].any())
 
 
-def _terms(numbers: Floats, target: Floats) -> list[int]:
+def _terms(numbers: FloatArray, target: FloatArray) -> list[int]:
     """A few columns that add up to the target, by greedy least squares, or none."""
     columns, residual = _unit_columns(numbers), _unit_columns(target[:, None])[:, 0]
     chosen: list[int] = []
@@ -103,8 +103,8 @@ def _terms(numbers: Floats, target: Floats) -> list[int]:
     return []
 
 
-def _unit_columns(values: Floats) -> Floats:
-    centred: Floats = values - values.mean(axis=0)
+def _unit_columns(values: FloatArray) -> FloatArray:
+    centred: FloatArray = values - values.mean(axis=0)
     centred /= np.maximum(np.abs(centred).max(axis=0), np.finfo(np.float64).tiny)
     centred /= np.maximum(np.linalg.norm(centred, axis=0), 1)
     return centred

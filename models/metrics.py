@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from pydantic import BaseModel, Field
 
-from models.cells import Floats
-from models.splits import Indexes
+from models.cells import FloatArray
+from models.splits import IndexArray
 from models.target import Label, Labelled
 
 MAX_CONFUSION_CLASSES = 100
@@ -84,8 +84,10 @@ def over_folds(
     return {name: _finite(float(summarise(own))) if own else None for name, own in defined.items()}
 
 
-def score_regression(truth: Labelled, predicted: Floats, losses: Floats) -> RegressionScores:
-    def mean(values: Floats) -> float:
+def score_regression(
+    truth: Labelled, predicted: FloatArray, losses: FloatArray
+) -> RegressionScores:
+    def mean(values: FloatArray) -> float:
         return float(np.average(values, weights=truth.weights))
 
     errors = predicted - truth.values
@@ -107,7 +109,7 @@ def _finite(value: float) -> float | None:
 
 
 def score_classification(
-    truth: Labelled, probabilities: Floats, classes: list[Label]
+    truth: Labelled, probabilities: FloatArray, classes: list[Label]
 ) -> ClassificationScores:
     count, actual = len(classes), truth.values.astype(np.int64)
     pairs = actual * count + probabilities.argmax(axis=1)
@@ -141,16 +143,16 @@ def score_classification(
     )
 
 
-def _ratio(part: Floats | Indexes, whole: Floats | Indexes) -> Floats:
+def _ratio(part: FloatArray | IndexArray, whole: FloatArray | IndexArray) -> FloatArray:
     return part / np.where(whole > 0, whole, 1)
 
 
 def _area_under_roc(
-    positive: np.typing.NDArray[np.bool_], scores: Floats, weights: Floats | None
+    positive: np.typing.NDArray[np.bool_], scores: FloatArray, weights: FloatArray | None
 ) -> float:
     """The chance that a positive row outscores a negative one, with ties counting half."""
 
-    def ranked(mask: np.typing.NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    def ranked(mask: np.typing.NDArray[np.bool_]) -> tuple[FloatArray, FloatArray]:
         if weights is None:
             return np.sort(scores[mask]), np.ones(mask.sum())
         order = np.argsort(scores[mask])

@@ -18,7 +18,7 @@ from models.splits import (
     ByTime,
     Divider,
     FoldNumbers,
-    Indexes,
+    IndexArray,
 )
 from models.target import Labelled, Target, read_target, relabel
 
@@ -109,10 +109,10 @@ def _too_few(spec: JobSpec, subject: str, remedy: str) -> InvalidInputError:
     return InvalidInputError("invalid_weights", detail)
 
 
-def _groups(cells: pa.ChunkedArray) -> Indexes:
+def _groups(cells: pa.ChunkedArray) -> IndexArray:
     """A row with no value is a group of its own."""
     distinct = pc.unique(cells).drop_null()
-    groups: Indexes = pc.index_in(cells, distinct).fill_null(-1).to_numpy().astype(np.int64)
+    groups: IndexArray = pc.index_in(cells, distinct).fill_null(-1).to_numpy().astype(np.int64)
     groups[groups < 0] = len(distinct) + np.arange(cells.null_count)
     return groups
 

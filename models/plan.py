@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from models.columns import ColumnProfile
-from models.errors import MAX_REPORTED, Notice, conflict
+from models.errors import MAX_REPORTED, GradfitWarning, conflict
 from models.holding import for_comparing, plan_validation, training_rows, unreserved_rows
 from models.recipes import MEMBERS, Recipe, ensemble_recipe, plain_recipe
 from models.selection import check_sample_weight, choose_features, choose_task, find_column
@@ -38,7 +38,7 @@ SectionType = TypeVar("SectionType", bound=Section)
 
 class Plan(NamedTuple):
     spec: JobSpec
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
 
 
 def plan_job(spec: JobSpec, profiles: Sequence[ColumnProfile], table_rows: int) -> Plan:
@@ -51,7 +51,7 @@ def plan_job(spec: JobSpec, profiles: Sequence[ColumnProfile], table_rows: int) 
     features, warnings = choose_features(spec, columns)
     if target.missing:
         message = f"{target.missing:,} of {table_rows:,} rows have no target and were left out."
-        warnings.append(Notice(code="rows_without_target", message=message))
+        warnings.append(GradfitWarning(code="rows_without_target", message=message))
 
     rows = unreserved_rows(spec.validation, rows)
     planned = spec.model_copy(update={"task": task, "features": features})
@@ -122,7 +122,7 @@ class _Planner:
     ) -> None:
         self.spec, self.task, self.rows, self.columns = spec, task, rows, columns
         self.inputs = [columns[name] for name in spec.features or ()]
-        self.warnings: list[Notice] = []
+        self.warnings: list[GradfitWarning] = []
         self.linear = spec.model.type == "linear"
         self.automatic = spec.training.optimizer == "auto"
         spelt_out = (spec.model.hidden, spec.model.activation, spec.model.dropout) != (None,) * 3
@@ -159,7 +159,7 @@ class _Planner:
         defaults = {name: type(section).model_fields[name].default for name in names}
         if changed := [name for name in names if getattr(section, name) != defaults[name]]:
             message = f"Ignored {', '.join(changed)}: {reason}."
-            self.warnings.append(Notice(code="unused_setting", message=message))
+            self.warnings.append(GradfitWarning(code="unused_setting", message=message))
         return section.model_copy(update=defaults)
 
     def _model(self, served_rows: int, recipe: Recipe) -> ModelSpec:

@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from models.cells import Cells, Floats
+from models.cells import FloatArray, InputBatch
 from models.encoder import Encoded, Encoder
 from models.errors import CellError, InvalidInputError
 from models.intervals import Calibration
@@ -45,7 +45,7 @@ class Manifest(BaseModel, frozen=True):
 
 
 class Prediction(NamedTuple):
-    responses: Floats
+    responses: FloatArray
     """(rows, 1) predicted numbers, or (rows, classes) probabilities."""
     encoded: Encoded
 
@@ -65,7 +65,7 @@ class Predictor:
         return sum(tensor.numel() for tensor in self.network.state_dict().values())
 
     @cached_property
-    def _arrays(self) -> tuple[Floats, Floats] | None:
+    def _arrays(self) -> tuple[FloatArray, FloatArray] | None:
         """Views of a linear model's weights."""
         network = self.network
         if isinstance(network, Linear) and network.weight.is_cpu and self.dtype is np.float64:
@@ -73,7 +73,7 @@ class Predictor:
         return None
 
     @np.errstate(over="ignore", invalid="ignore")
-    def predict(self, cells: Cells) -> Prediction:
+    def predict(self, cells: InputBatch) -> Prediction:
         numbers, codes, _ = encoded = self.manifest.encoder.encode(cells)
         products = (numbers.size + codes.size) * self.manifest.loss.outputs
         if products <= MOST_PRODUCTS_IN_NUMPY and self._arrays:
@@ -88,11 +88,11 @@ class Predictor:
         numbers = encoded.numbers.astype(self.dtype, copy=False)
         return torch.from_numpy(numbers), torch.from_numpy(encoded.codes)
 
-    def predict_rows(self, rows: Rows) -> Floats:
+    def predict_rows(self, rows: Rows) -> FloatArray:
         blocks = rows.blocks(self.network.block_rows)
         return self.respond_to_all((self.outputs(b.numbers, b.codes) for b in blocks), len(rows))
 
-    def respond_to_all(self, blocks: Iterable[Tensor], rows: int) -> Floats:
+    def respond_to_all(self, blocks: Iterable[Tensor], rows: int) -> FloatArray:
         return stack_blocks(
             map(self.respond, blocks), rows, len(self.manifest.target.classes or [0])
         )
@@ -106,7 +106,7 @@ class Predictor:
             list(map(self.network.predict, torch.split(numbers, size), torch.split(codes, size)))
         )
 
-    def respond(self, outputs: Tensor | Floats) -> Floats:
+    def respond(self, outputs: Tensor | FloatArray) -> FloatArray:
         target, loss = self.manifest.target, self.manifest.loss
         if isinstance(outputs, np.ndarray) and not loss.has_link:
             responses = outputs
@@ -117,7 +117,7 @@ class Predictor:
         return responses * target.scale + target.shift
 
 
-def _overflow(responses: Floats) -> InvalidInputError:
+def _overflow(responses: FloatArray) -> InvalidInputError:
     rows = np.flatnonzero(~np.isfinite(responses).all(axis=1))[:20]
     return InvalidInputError(
         "values_too_large",

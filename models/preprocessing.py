@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.cells import DATE_PARTS, Floats, Level, as_floats, take_rows
+from models.cells import DATE_PARTS, FloatArray, Level, as_floats, take_rows
 from models.columns import Column
 from models.encoder import Encoder, LevelFeature, NumberFeature
 from models.memory import map_in_threads, spans
 from models.spec import JobSpec
-from models.splits import Indexes
+from models.splits import IndexArray
 
 MAX_LEVELS = 20_000
 # Rarer levels still get a neutral encoding, but are no longer told from unseen ones.
@@ -22,12 +22,14 @@ MAX_POOLED = 20_000
 RUN_ROWS = 2**16
 
 
-def fit_encoder(table: pa.Table, rows: Indexes, inputs: Sequence[Column], spec: JobSpec) -> Encoder:
+def fit_encoder(
+    table: pa.Table, rows: IndexArray, inputs: Sequence[Column], spec: JobSpec
+) -> Encoder:
     numeric = [c for kind in ("number", "datetime") for c in inputs if c.type == kind]
     # Run by run rather than column by column, so that a table on disk is read once, in order.
     runs = [rows[span] for span in spans(len(rows), RUN_ROWS)]
 
-    def summarise(run: Indexes) -> list[_Summary]:
+    def summarise(run: IndexArray) -> list[_Summary]:
         span, own = slice(run[0], run[-1] + 1), run - run[0]
         return [_summarise(as_floats(table[column.name][span]).take(own)) for column in numeric]
 
@@ -67,7 +69,7 @@ class _Summary(NamedTuple):
     """The root of the summed squares about the mean."""
 
 
-def _summarise(values: Floats) -> _Summary:
+def _summarise(values: FloatArray) -> _Summary:
     """`values` is a copy, and is overwritten."""
     if math.isnan(low := values.min()):
         present = values[~np.isnan(values)]
@@ -81,7 +83,7 @@ def _summarise(values: Floats) -> _Summary:
 
 
 def _fit_number(
-    name: str, parts: Sequence[_Summary], rows: int, whole: Callable[[], Floats], spec: JobSpec
+    name: str, parts: Sequence[_Summary], rows: int, whole: Callable[[], FloatArray], spec: JobSpec
 ) -> NumberFeature:
     present = sum(part.size for part in parts)
     low, high = min(part.low for part in parts), max(part.high for part in parts)

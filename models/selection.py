@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 
 from models.columns import ColumnProfile
-from models.errors import InvalidInputError, Notice, quote_names
+from models.errors import GradfitWarning, InvalidInputError, quote_names
 from models.spec import JobSpec, Task
 
 MAX_CLASSES = 1000
@@ -87,7 +87,7 @@ def check_sample_weight(spec: JobSpec, columns: Columns) -> None:
         )
 
 
-def choose_features(spec: JobSpec, columns: Columns) -> tuple[list[str], list[Notice]]:
+def choose_features(spec: JobSpec, columns: Columns) -> tuple[list[str], list[GradfitWarning]]:
     """Return the features, and a notice for each kind of column that was left out."""
     excluded = {find_column(columns, name, "exclude").name for name in spec.exclude}
     if spec.features is None:
@@ -108,11 +108,11 @@ def choose_features(spec: JobSpec, columns: Columns) -> tuple[list[str], list[No
     if named:
         flat = useless.get("constant", []) + useless.get("empty", [])
         message = f"Nothing can be learnt from constant columns: {quote_names(flat)}."
-        notices = [Notice(code="constant_column", message=message)] if flat else []
+        notices = [GradfitWarning(code="constant_column", message=message)] if flat else []
         features = [column.name for column in candidates]
     else:
         notices = [
-            Notice(
+            GradfitWarning(
                 code="column_left_out",
                 message=f"Left out as {kind}: {quote_names(names, 20)}. "
                 'Name a column in "features" to use it.',

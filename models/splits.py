@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from models.errors import InvalidInputError
 
-Indexes = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+IndexArray = NDArray[np.int64]
+BoolArray = NDArray[np.bool_]
 FoldNumbers = NDArray[np.int8]
 
 NO_FOLD = -1
 
 
 class Divider(Protocol):
-    def hold_out(self, fraction: float) -> Mask: ...
+    def hold_out(self, fraction: float) -> BoolArray: ...
 
     def folds(self, count: int) -> FoldNumbers:
         """The fold that holds each row out, or `NO_FOLD`."""
@@ -34,7 +34,7 @@ class AtRandom:
     rows: int
     seed: int
 
-    def hold_out(self, fraction: float) -> Mask:
+    def hold_out(self, fraction: float) -> BoolArray:
         return _first_of(shuffled(self.rows, self.seed), self.rows, fraction)
 
     def folds(self, count: int) -> FoldNumbers:
@@ -48,10 +48,10 @@ class AtRandom:
 class ByClass:
     """Each class in proportion. The folds are those of a shuffled `StratifiedKFold`."""
 
-    classes: Indexes
+    classes: IndexArray
     seed: int
 
-    def hold_out(self, fraction: float) -> Mask:
+    def hold_out(self, fraction: float) -> BoolArray:
         rows = len(self.classes)
         return _first_of(_spread_classes(shuffled(rows, self.seed), self.classes), rows, fraction)
 
@@ -67,10 +67,10 @@ class ByClass:
 
 @dataclass(frozen=True)
 class ByGroup:
-    groups: Indexes
+    groups: IndexArray
     seed: int
 
-    def hold_out(self, fraction: float) -> Mask:
+    def hold_out(self, fraction: float) -> BoolArray:
         order, sizes = self._shuffled_groups(at_least=2)
         wanted = held_out_count(len(self.groups), fraction)
         nearest = np.abs(sizes.cumsum()[:-1] - wanted).argmin()
@@ -84,7 +84,7 @@ class ByGroup:
         fold[order[np.argsort(-sizes, kind="stable")]] = np.minimum(turn, 2 * count - 1 - turn)
         return fold[self.groups]
 
-    def _shuffled_groups(self, at_least: int) -> tuple[Indexes, Indexes]:
+    def _shuffled_groups(self, at_least: int) -> tuple[IndexArray, IndexArray]:
         sizes = np.bincount(self.groups)
         order = np.random.RandomState(self.seed).permutation(np.flatnonzero(sizes))
         if len(order) < at_least:
@@ -98,7 +98,7 @@ class ByTime:
 
     times: NDArray[np.float64]
 
-    def hold_out(self, fraction: float) -> Mask:
+    def hold_out(self, fraction: float) -> BoolArray:
         return self._periods(1, held_out_count(len(self.times), fraction)) > NO_FOLD
 
     def folds(self, count: int) -> FoldNumbers:
@@ -123,17 +123,17 @@ def too_few(things: str, found: int, needed: int) -> InvalidInputError:
     )
 
 
-def shuffled(rows: int, seed: int) -> Indexes:
+def shuffled(rows: int, seed: int) -> IndexArray:
     return np.random.RandomState(seed).permutation(rows)
 
 
-def _first_of(order: Indexes, rows: int, fraction: float) -> Mask:
+def _first_of(order: IndexArray, rows: int, fraction: float) -> BoolArray:
     held = np.zeros(rows, dtype=np.bool_)
     held[order[: held_out_count(rows, fraction)]] = True
     return held
 
 
-def _spread_classes(order: Indexes, classes: Indexes) -> Indexes:
+def _spread_classes(order: IndexArray, classes: IndexArray) -> IndexArray:
     """Reorder so that every prefix has the classes in proportion, less one row of each."""
     grouped = order[np.argsort(classes[order], kind="stable")]
     sizes = np.bincount(classes)

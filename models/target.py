@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from models.cells import Floats
+from models.cells import FloatArray
 from models.columns import Column
 from models.errors import InvalidInputError, quote_names
 from models.spec import JobSpec
-from models.splits import Indexes, Mask
+from models.splits import BoolArray, IndexArray
 
 Label = bool | int | float | str
 
@@ -28,13 +28,13 @@ class Target(BaseModel, frozen=True, allow_inf_nan=False):
 class Labelled(NamedTuple):
     """Some rows of a table that have a target."""
 
-    rows: Indexes
-    values: Floats
+    rows: IndexArray
+    values: FloatArray
     """The target, or the index of its class."""
-    weights: Floats | None
-    groups: Indexes | None = None
+    weights: FloatArray | None
+    groups: IndexArray | None = None
 
-    def where(self, mask: Mask) -> "Labelled":
+    def where(self, mask: BoolArray) -> "Labelled":
         if mask.all():
             return self
         kept = np.flatnonzero(mask)
@@ -78,7 +78,7 @@ def relabel(labelled: Labelled, found: Target, wanted: Target) -> Labelled:
     return labelled._replace(values=indexes[labelled.values.astype(np.int64)])
 
 
-def _indexes_among(classes: list[Label], labels: list[Label]) -> Floats:
+def _indexes_among(classes: list[Label], labels: list[Label]) -> FloatArray:
     return np.array([classes.index(label) for label in labels], dtype=np.float64)
 
 
@@ -93,7 +93,7 @@ def as_labels(values: list[Label], column: Column) -> list[Label]:
     return values
 
 
-def weights_by_class(named: dict[str, float], classes: list[Label]) -> Floats:
+def weights_by_class(named: dict[str, float], classes: list[Label]) -> FloatArray:
     """JSON keys are text, so a class is named as JSON would write it."""
     keys = [str(label).lower() if isinstance(label, bool) else str(label) for label in classes]
     if unknown := [key for key in named if key not in keys]:
@@ -106,7 +106,7 @@ def weights_by_class(named: dict[str, float], classes: list[Label]) -> Floats:
 
 def training_weights(
     labelled: Labelled, target: Target, spec: JobSpec, like: Labelled
-) -> Floats | None:
+) -> FloatArray | None:
     """Sample weights times class weights, which `balanced` takes from the rows of `like`."""
     weights = labelled.weights
     if spec.class_weight is not None and target.classes is not None:

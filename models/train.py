@@ -10,7 +10,7 @@ import torch
 from models.columns import ColumnProfile
 from models.comparison import choose
 from models.equations import Equation
-from models.errors import Notice
+from models.errors import GradfitWarning
 from models.evaluation import (
     Answered,
     answer_constant,
@@ -37,7 +37,7 @@ class Trained(NamedTuple):
     metrics: Metrics
     equations: list[Equation]
     importance: list[float]
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
     best_epoch: int | None
     training_rows: int
     validation_rows: int

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from models.cells import Floats
+from models.cells import FloatArray
 from models.columns import Column
 from models.encoding import encode_rows, weighted
 from models.evaluation import Answered
@@ -131,10 +131,10 @@ class Trainer:
         """The training rows, the held-out ones, and what is worth keeping of them."""
         spec, count = manifest.spec, len(training.rows)
 
-        def weights(part: Labelled, like: Labelled = training) -> Floats | None:
+        def weights(part: Labelled, like: Labelled = training) -> FloatArray | None:
             return training_weights(part, manifest.target, spec, like)
 
-        def encode(part: Labelled, own: Floats | None) -> Rows:
+        def encode(part: Labelled, own: FloatArray | None) -> Rows:
             return encode_rows(self.table, part, own, manifest, self.device)
 
         if validation and _may_encode_once(spec, count):

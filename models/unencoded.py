@@ -8,7 +8,7 @@ from torch import Tensor
 
 from models.memory import spans
 from models.rows import Rows
-from models.splits import Indexes
+from models.splits import IndexArray
 from models.threads import in_parallel
 
 
@@ -18,7 +18,7 @@ class UnencodedRows(Rows):
 
     places: Tensor
     """Each row's place in the table."""
-    encode: Callable[[Indexes], Tensor]
+    encode: Callable[[IndexArray], Tensor]
 
     def __getitem__(self, span: slice) -> "UnencodedRows":
         rest = vars(super().__getitem__(span))

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from models.errors import Notice, conflict
+from models.errors import GradfitWarning, conflict
 from models.spec import JobSpec, ValidationSpec
 
 FIXED = ("target", "task", "features", "preprocessing")
 FIXED_IN_MODEL = ("type", "loss", "fit_intercept", "members", "hidden", "activation")
-UNKNOWN_OVERLAP = Notice(
+UNKNOWN_OVERLAP = GradfitWarning(
     code="unknown_overlap",
     message="If this dataset repeats rows that the earlier model learnt from, the validation "
     "figures flatter the new one. Name a validation.dataset_id with new rows to be sure.",
 )
-SEEN_VALIDATION_DATASET = Notice(
+SEEN_VALIDATION_DATASET = GradfitWarning(
     code="unknown_overlap",
     message="The earlier model was trained on the validation dataset, so the validation figures "
     "flatter the new one. Name a validation.dataset_id with new rows.",
@@ -21,7 +21,7 @@ SEEN_VALIDATION_DATASET = Notice(
 
 def continue_from(
     asked: JobSpec, earlier: JobSpec, same_dataset: bool
-) -> tuple[JobSpec, list[Notice]]:
+) -> tuple[JobSpec, list[GradfitWarning]]:
     """The earlier model's settings, with those that the job spells out laid over them."""
     given, before = asked.model_dump(exclude_unset=True), earlier.model_dump()
     # Under "auto" the settings followed from the rows, and another optimizer's mean nothing.

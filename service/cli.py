@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.client import managing, predicting, searching, training
+from service.commands import managing, predicting, searching, training
 
 if TYPE_CHECKING:
     from service.settings import Settings
@@ -42,7 +42,7 @@ def serve(
     with _running(host=host, port=port, data_dir=data_dir) as settings:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the other cores belong to training
         gc.disable()  # until the libraries are loaded, which makes no garbage
-        from service import server
+        from service.api import server
 
         server.serve(settings, with_worker=worker)
 
@@ -51,7 +51,7 @@ def serve(
 def worker(data_dir: DataDir = None) -> None:
     """Start a worker alone."""
     with _running(data_dir=data_dir) as settings:
-        from service.worker import Worker
+        from service.worker.main import Worker
 
         Worker(settings).run(on_ready=lambda: print("The worker is ready.", flush=True))
 
@@ -70,7 +70,7 @@ def _running(**options: object) -> Iterator["Settings"]:
     from pydantic import ValidationError
 
     from service.errors import StartupError
-    from service.logs import configure_logging
+    from service.runtime.logging import configure_logging
     from service.settings import Settings
 
     # Through the environment, so that child processes get them too.

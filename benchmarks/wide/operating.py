@@ -15,10 +15,9 @@ from benchmarks.load import after, latencies
 from benchmarks.wide import shapes
 from benchmarks.wide.sheet import Sheet
 from benchmarks.wide.tables import fetch
-from service.database import Database
-from service.ids import new_id
-from service.jobs.tables import Job, Metric
-from service.registry.tables import Model
+from service.db.engine import Database
+from service.db.ids import new_id
+from service.db.tables import Job, Metric, Model
 from service.settings import Settings
 from tests.support.postgres import Postgres, find_postgres
 from tests.support.processes import GRADFIT, Gradfit, environment, eventually, serve

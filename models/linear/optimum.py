@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from models.encoder import Encoder
 from models.equations import Equation
-from models.errors import Notice, quote_names
+from models.errors import GradfitWarning, quote_names
 from models.linear import design
 from models.linear.coefficients import describe, describe_with_uncertainty
 from models.linear.curvature import MatrixCurvature, fits_in_matrix
@@ -19,7 +19,7 @@ RUNAWAY_STEP = 0.1
 
 class Findings(NamedTuple):
     equations: list[Equation]
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
 
 
 def pinned_weights(spec: JobSpec, encoder: Encoder) -> tuple[int, ...]:
@@ -41,7 +41,7 @@ def examine(problem: LinearProblem, last: Step, encoder: Encoder, spec: JobSpec)
             f"There are {problem.rows.width:,} features and only {len(problem.rows):,} rows, so "
             "many models fit equally well and single coefficients say little."
         )
-        warnings.append(Notice(code="more_features_than_rows", message=message))
+        warnings.append(GradfitWarning(code="more_features_than_rows", message=message))
     elif problem.l1 or problem.l2:
         pass
     elif isinstance(loss, Logistic | Softmax | Poisson) and _runs_away(problem, last):
@@ -49,7 +49,7 @@ def examine(problem: LinearProblem, last: Step, encoder: Encoder, spec: JobSpec)
             "Some rows can be fitted perfectly, so without a penalty the best weights are "
             "infinite. The model stopped at large ones and is overconfident. Set model.l2."
         )
-        warnings = [Notice(code="separable", message=message)]
+        warnings = [GradfitWarning(code="separable", message=message)]
     elif last.converged and isinstance(loss, Squared | Logistic) and fits_in_matrix(problem):
         factor = (last.matrix or MatrixCurvature(problem, theta)).factor
         flags = (factor.undetermined & (problem.free[:, 0] > 0)).tolist()
@@ -61,19 +61,21 @@ def examine(problem: LinearProblem, last: Step, encoder: Encoder, spec: JobSpec)
                 f"{quote_names(tied)}. Predictions are sound, but their separate coefficients "
                 "are not determined."
             )
-            warnings.append(Notice(code="collinear", message=message))
+            warnings.append(GradfitWarning(code="collinear", message=message))
         if spec.class_weight is None:
             return Findings(describe_with_uncertainty(theta, encoder, problem, factor), warnings)
     return Findings(describe(theta, encoder), warnings)
 
 
-def _not_converged(last: Step) -> Notice:
+def _not_converged(last: Step) -> GradfitWarning:
     remedy = (
         "Rounding errors blocked further progress; a small model.l2 usually cures that."
         if last.final
         else "Raise training.epochs."
     )
-    return Notice(code="not_converged", message=f"Training stopped short of the optimum. {remedy}")
+    return GradfitWarning(
+        code="not_converged", message=f"Training stopped short of the optimum. {remedy}"
+    )
 
 
 def _runs_away(problem: LinearProblem, last: Step) -> bool:

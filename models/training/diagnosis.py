@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from models.encoder import Encoder
-from models.errors import Notice, TrainingError
+from models.errors import GradfitWarning, TrainingError
 from models.linear import newton
 from models.linear.curvature import largest_eigenvalue
 from models.linear.problem import LinearProblem, to_host
@@ -58,7 +58,7 @@ class Diagnosis:
         sentences = [f"Training diverged at epoch {error.epoch}: the loss {size}.", *advice]
         return TrainingError("diverged", " ".join(sentences + self._causes()))
 
-    def stopped_short(self, trained: Network, unit: float) -> Notice | None:
+    def stopped_short(self, trained: Network, unit: float) -> GradfitWarning | None:
         """Compare with the best linear model: the optimum, or a mark that a network should pass."""
         problem = self.problem
         if not isinstance(trained, Linear):
@@ -83,7 +83,7 @@ class Diagnosis:
             "Try more epochs, another learning rate or a falling schedule; "
             'training.optimizer "auto" needs none of them.',
         ]
-        return Notice(code="not_converged", message=" ".join(sentences + self._causes()))
+        return GradfitWarning(code="not_converged", message=" ".join(sentences + self._causes()))
 
     def _causes(self) -> list[str]:
         return [sentence for sentence in (self._uneven_scales(), self._stable_rate()) if sentence]

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from fastapi import Depends, Query, Request, Response
 
 from models.errors import GradfitError
-from service.context import Context
 from service.dashboard.rendering import (
     PAGE_SIZE,
     Form,
@@ -21,6 +20,7 @@ from service.datasets.lookup import find_dataset
 from service.datasets.operations import list_datasets, read_rows
 from service.datasets.schemas import DatasetQuery, DatasetRead, RowsQuery
 from service.http.bodies import validate
+from service.http.context import Context
 from service.http.problems import Problem
 from service.http.routing import AppContext
 from service.jobs.operations import submit_job

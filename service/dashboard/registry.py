@@ -9,8 +9,7 @@ from fastapi import Request, Response
 from starlette.types import Message
 
 from models.errors import GradfitError
-from service.context import Context
-from service.dashboard import trying
+from service.dashboard import predict_form
 from service.dashboard.rendering import (
     PAGE_SIZE,
     Form,
@@ -21,12 +20,13 @@ from service.dashboard.rendering import (
     page_router,
     read_form,
 )
-from service.datasets.tables import Dataset
+from service.db.tables import Dataset
 from service.http.bodies import validate
+from service.http.context import Context
 from service.http.routing import AppContext
 from service.jobs.submission import profiles_of
 from service.predictions import native
-from service.predictions.answering import answer_body
+from service.predictions.handler import answer_body
 from service.predictions.outputs import JSON
 from service.registry import operations
 from service.registry.schemas import ModelQuery
@@ -67,13 +67,15 @@ def describe_model(
         model = operations.read_model(session, reference)
         dataset = session.get(Dataset, model.lineage.dataset.id)
     manifest = context.models.load(model.id).predictor.manifest
-    fields = trying.make_fields(manifest.encoder, profiles_of(dataset) if dataset else [], form)
+    fields = predict_form.make_fields(
+        manifest.encoder, profiles_of(dataset) if dataset else [], form
+    )
     calibration = manifest.calibration
     options = (
         {"interval": INTERVAL} if calibration and calibration.highest_level >= INTERVAL else {}
     )
     row = {field.column.name: field.read() for field in fields}
-    body = trying.as_json(
+    body = predict_form.as_json(
         {"model": f"{model.name}:{model.version}", "rows": [row], "explain": True, **options}
     )
     rank = {entry.feature: place for place, entry in enumerate(model.importance)}
@@ -82,7 +84,9 @@ def describe_model(
         "has_dataset": dataset is not None,
         "fields": sorted(fields, key=lambda field: rank.get(field.column.name, 0)),
         "body": body,
-        "curl": trying.curl_command(origin_of(request), body, access_of(request).key is not None),
+        "curl": predict_form.curl_command(
+            origin_of(request), body, access_of(request).key is not None
+        ),
         "interval": INTERVAL,
         "answer": None,
         "problem": None,

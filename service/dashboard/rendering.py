@@ -12,13 +12,13 @@ from fastapi.routing import APIRoute
 from starlette.datastructures import ImmutableMultiDict
 
 from models.history import MAX_SHOWN_WEIGHTS
-from service.dashboard import words
+from service.dashboard import labels
+from service.db.tables import ACTIVE
 from service.errors import UnauthorizedError
 from service.http.access import Access
 from service.http.bodies import read_within
 from service.http.problems import Problem, problem_response
 from service.http.routing import MAX_JSON_BYTES
-from service.jobs.tables import ACTIVE
 from service.plots.contrasts import flatten
 
 SIGN_IN = "/ui/sign-in"
@@ -42,9 +42,9 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals.update(
-    words=words, ACTIVE=ACTIVE, flatten=flatten, MAX_SHOWN_WEIGHTS=MAX_SHOWN_WEIGHTS
+    labels=labels, ACTIVE=ACTIVE, flatten=flatten, MAX_SHOWN_WEIGHTS=MAX_SHOWN_WEIGHTS
 )
-_templates.filters.update(number=words.number, setting=words.setting)
+_templates.filters.update(number=labels.number, setting=labels.setting)
 
 
 def access_of(request: Request) -> Access:

@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from models.errors import UnsupportedFormatError
-from service.datasets.tables import Dataset
+from service.db.tables import Dataset
 from service.errors import files_missing
-from service.storage import Storage
+from service.storage.backends import Storage
 
 FORMAT_VERSION = 1
 ORIGINAL = "original"

@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from service.datasets.tables import Dataset
+from service.db.ids import is_id
+from service.db.tables import Dataset
 from service.errors import not_found
-from service.ids import is_id
 
 
 def find_dataset(session: Session, reference: str) -> Dataset:

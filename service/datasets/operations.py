@@ -5,9 +5,6 @@ from pathlib import Path
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, defer
 
-from service import garbage
-from service.assistants import reading_limits
-from service.context import Context
 from service.datasets import files
 from service.datasets.schemas import (
     DatasetQuery,
@@ -16,14 +13,15 @@ from service.datasets.schemas import (
     RowsQuery,
     RowsRead,
 )
-from service.datasets.tables import Dataset
+from service.db.ids import is_id, new_id
+from service.db.pagination import Page, paginate
+from service.db.tables import ACTIVE, Dataset, Job, Search
 from service.errors import ConflictError, not_found
-from service.ids import is_id, new_id
-from service.jobs.tables import ACTIVE, Job
-from service.pages import Page, paginate
-from service.reading import ReadOptions, ingest
-from service.searches.tables import Search
-from service.storage import Storage, flush_to_disk
+from service.http.context import Context
+from service.ingest import ReadOptions, ingest
+from service.runtime.pool import reading_limits
+from service.storage import garbage
+from service.storage.backends import Storage, flush_to_disk
 
 MAX_PREVIEW_CELLS = 2_000_000
 FLUSH_SECONDS = 0.1
@@ -35,7 +33,7 @@ def create_dataset(context: Context, upload: Path, name: str, options: ReadOptio
     folder, size = files.folder_key(dataset_id := new_id("ds")), upload.stat().st_size
     with ThreadPoolExecutor(1) as pool:
         limits = reading_limits(context.settings)
-        reading = pool.submit(context.assistants.call, ingest, upload, table, options, limits)
+        reading = pool.submit(context.pool.call, ingest, upload, table, options, limits)
         # Whatever waits for the disk is done while the file is parsed, rather than after.
         flush_to_disk(upload)
         with garbage.provisional(database, storage, folder, context.process_id):

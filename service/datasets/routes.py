@@ -3,7 +3,6 @@ from typing import Annotated
 from anyio import to_thread
 from fastapi import Path, Query, Request
 
-from service import garbage
 from service.datasets import operations
 from service.datasets.lookup import find_dataset
 from service.datasets.schemas import (
@@ -15,10 +14,11 @@ from service.datasets.schemas import (
     RowsRead,
     UploadQuery,
 )
+from service.db.pagination import Page
 from service.http.examples import TABLE
 from service.http.routing import AppContext, feature_router
 from service.http.uploads import file_bodies, receive_file
-from service.pages import Page
+from service.storage import garbage
 
 router = feature_router("/datasets", "datasets")
 
@@ -49,7 +49,7 @@ async def upload_dataset(
             upload.path,
             name,
             query,
-            limiter=context.assistants.uploading,
+            limiter=context.pool.uploads,
         )
 
 

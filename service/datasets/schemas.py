@@ -4,9 +4,9 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from models.columns import ColumnProfile
-from models.errors import Notice
-from service.pages import PageQuery
-from service.reading import Parsing, ReadOptions
+from models.errors import GradfitWarning
+from service.db.pagination import PageQuery
+from service.ingest import Parsing, ReadOptions
 
 MAX_NAME_LENGTH = 255
 UNTITLED = "untitled"
@@ -36,7 +36,7 @@ class DatasetSummary(BaseModel, from_attributes=True):
 class DatasetRead(DatasetSummary):
     columns: list[ColumnProfile]
     parsing: Parsing
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
 
 
 class RowsQuery(BaseModel, extra="forbid"):

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
-from service.context import Context
 from service.http.bodies import parse_json, read_within
+from service.http.context import Context
 
 MAX_JSON_BYTES = 4 * 2**20
 

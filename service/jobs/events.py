@@ -16,12 +16,12 @@ from fastapi import Depends, Header, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy.orm import Session
 
-from service.context import Context
+from service.db.tables import ACTIVE, HistoryEntry, Job
 from service.errors import NotFoundError
+from service.http.context import Context
 from service.http.routing import AppContext, feature_router
 from service.jobs import operations
 from service.jobs.schemas import JobRead
-from service.jobs.tables import ACTIVE, HistoryEntry, Job
 
 END = "end"
 EPOCHS_AN_EVENT = 2_000
@@ -82,8 +82,8 @@ async def follow(
 ) -> AsyncIterator[ServerSentEvent]:
     """The events after epoch `sent`. They stop short of `end` if the server is stopping."""
     reported, may_restart = None, True
-    while not context.changes.closed:
-        change = context.changes.next()
+    while not context.notifications.closed:
+        change = context.notifications.next()
         try:
             job, history, restart = await to_thread.run_sync(
                 _look, context, job_id, sent, points, may_restart
@@ -107,7 +107,7 @@ async def follow(
             return
         deadline = time.monotonic() + MOST_PAUSE_SECONDS
         await asyncio.sleep(LEAST_PAUSE_SECONDS)
-        await context.changes.wait(change, deadline)
+        await context.notifications.wait(change, deadline)
 
 
 def _look(context: Context, job_id: str, sent: int, points: int | None, may_restart: bool) -> _Look:

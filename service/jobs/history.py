@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session
 from models.errors import InvalidInputError
 from models.history import MAX_RECORDED_STEPS, Record
 from models.metrics import Metrics
-from service.database import is_sqlite
+from service.db.engine import is_sqlite
+from service.db.tables import HistoryEntry, Job, Metric
 from service.jobs.schemas import HistoryQuery
-from service.jobs.tables import HistoryEntry, Job, Metric
 
 _ALWAYS = ("epoch", "train_loss", "validation_loss", "gradient_norm", "learning_rate")
 _FOLD = "fold-"

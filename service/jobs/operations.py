@@ -4,14 +4,14 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session, selectinload
 
 from models.errors import InvalidInputError
+from service.db.ids import is_id
+from service.db.pagination import Page, paginate
+from service.db.queue import Queue
+from service.db.tables import ACTIVE, Job
 from service.errors import ConflictError, not_found
-from service.ids import is_id
 from service.jobs import history, transitions
-from service.jobs.queue import Queue
 from service.jobs.schemas import JobCreate, JobQuery, JobRead, Progress
 from service.jobs.submission import enqueue
-from service.jobs.tables import ACTIVE, Job
-from service.pages import Page, paginate
 
 
 def submit_job(session: Session, queue: Queue, request: JobCreate, key: str | None) -> Job:

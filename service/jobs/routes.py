@@ -3,12 +3,12 @@ from typing import Annotated
 import orjson
 from fastapi import Body, Header, Query, Response
 
+from service.db.pagination import Page
 from service.http.examples import JOBS
 from service.http.routing import AppContext, feature_router
 from service.jobs import history, operations
 from service.jobs.schemas import HistoryPage, HistoryQuery, JobCreate, JobQuery, JobRead
 from service.jobs.waiting import Wait, once_ended
-from service.pages import Page
 
 router = feature_router("/jobs", "jobs")
 

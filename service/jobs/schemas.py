@@ -3,12 +3,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from models.errors import Notice
+from models.errors import GradfitWarning
 from models.history import MAX_RECORDED_STEPS, MAX_SHOWN_WEIGHTS
 from models.metrics import Candidate, Metrics
 from models.spec import Device, JobSpec
-from service.jobs.tables import Status
-from service.pages import Id, Page, PageQuery
+from service.db.pagination import Id, Page, PageQuery
+from service.db.tables import Status
 from service.registry.names import ModelName
 
 
@@ -60,7 +60,7 @@ class JobRead(BaseModel):
     metrics: Metrics | None
     outcome: Outcome | None
     error: JobError | None
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
     config: JobSpec = Field(description="The job with every default filled in")
     time_limit: float | None
     attempts: int

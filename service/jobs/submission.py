@@ -7,24 +7,22 @@ import structlog
 from sqlalchemy.orm import Session
 
 from models.columns import ColumnProfile
-from models.errors import MAX_REPORTED, Notice, conflict
+from models.errors import MAX_REPORTED, GradfitWarning, conflict
 from models.placement import choose_device
 from models.plan import Plan, plan_job
 from models.selection import find_column
 from models.spec import JobSpec
 from models.warm_start import SEEN_VALIDATION_DATASET, continue_from
-from service.changes import announce
-from service.database import upsert
 from service.datasets.lookup import find_dataset
-from service.datasets.tables import Dataset
+from service.db.engine import upsert
+from service.db.ids import is_id, new_id
+from service.db.notifications import notify
+from service.db.queue import Queue, Turn
+from service.db.tables import Dataset, Job, Model
 from service.errors import not_found
-from service.ids import is_id, new_id
-from service.jobs.queue import Queue, Turn
 from service.jobs.schemas import JobCreate
-from service.jobs.tables import Job
 from service.registry.lookup import find_model
 from service.registry.names import default_name
-from service.registry.tables import Model
 from service.workers.operations import live_devices
 
 
@@ -43,7 +41,7 @@ def plan_request(
     A caller that has the dataset's `profiles` passes them, since a wide table's are slow to read.
     """
     given = request.model_dump(exclude_unset=True, include=set(JobSpec.model_fields))
-    asked, notices = JobSpec.model_validate(given), list[Notice]()
+    asked, notices = JobSpec.model_validate(given), list[GradfitWarning]()
     learnt_from: list[str] = []
     if asked.warm_start is not None:
         model = find_model(session, asked.warm_start, with_card=True)
@@ -103,6 +101,6 @@ def enqueue(session: Session, queue: Queue, request: JobCreate, **fields: Any) -
     if not session.scalar(still_there):
         raise not_found("dataset", request.dataset_id)
     queue.add(session, Turn(job.id, job.ticket), job.device)
-    announce(session)
+    notify(session)
     structlog.get_logger().info("job submitted", job_id=job.id)
     return job

@@ -7,12 +7,12 @@ import structlog
 from sqlalchemy.orm import Session
 
 from models.errors import GradfitError, TrainingError
-from service import garbage
-from service.changes import announce
-from service.database import utc_now
+from service.db.engine import utc_now
+from service.db.notifications import notify
+from service.db.queue import Queue, Turn
+from service.db.tables import ACTIVE, Job, Status
 from service.jobs import history
-from service.jobs.queue import Queue, Turn
-from service.jobs.tables import ACTIVE, Job, Status
+from service.storage import garbage
 
 MAX_ATTEMPTS = 3
 
@@ -54,7 +54,7 @@ def start(session: Session, turn: Turn, worker_id: str) -> Job | None:
 def finish(session: Session, turn: Turn, status: Status, **values: Any) -> Job | None:
     job = update(session, turn, status=status, finished_at=utc_now(), **values)
     if job:
-        announce(session)
+        notify(session)
     if job and (job.checkpoint or job.ticket > 1 or status != "succeeded"):
         garbage.discard(session, checkpoints_key(job.id))
     return job
@@ -86,6 +86,6 @@ def requeue(session: Session, queue: Queue, turn: Turn, fault: str | None, **val
         job.attempts -= 1
     job.status, job.worker_id = "queued", None
     queue.add(session, following, job.device)
-    announce(session)
+    notify(session)
     if was_running:
         log.warning("job queued again", job_id=job.id, reason=fault or "its worker is stopping")

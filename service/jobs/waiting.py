@@ -8,9 +8,8 @@ from anyio import to_thread
 from fastapi import Query
 from sqlalchemy.orm import Session
 
-from service.context import Context
-from service.jobs.tables import ACTIVE, Job
-from service.searches.tables import Search
+from service.db.tables import ACTIVE, Job, Search
+from service.http.context import Context
 
 MAX_WAIT_SECONDS = 3600
 
@@ -27,7 +26,11 @@ async def once_ended(
     def look() -> Shown | None:
         with context.database.begin() as session:
             work = find(session)
-            if work.status in ACTIVE and time.monotonic() < deadline and not context.changes.closed:
+            if (
+                work.status in ACTIVE
+                and time.monotonic() < deadline
+                and not context.notifications.closed
+            ):
                 return None
             if work.status == "succeeded":
                 # Whoever has seen it succeed must get its model when asking by name.
@@ -35,7 +38,7 @@ async def once_ended(
             return present(work)
 
     while True:
-        change = context.changes.next()
+        change = context.notifications.next()
         if (shown := await to_thread.run_sync(look)) is not None:
             return shown
-        await context.changes.wait(change, deadline)
+        await context.notifications.wait(change, deadline)

@@ -4,11 +4,11 @@ from typing import Any
 
 from models.errors import InvalidInputError
 from models.spec import Task
+from service.db.tables import Job
 from service.errors import ConflictError
 from service.jobs import history
 from service.jobs.operations import find_job
-from service.jobs.tables import Job
-from service.plots import contrasts, quality, samples, training
+from service.plots import contrasts, landscapes, quality, samples, training
 from service.plots.canvas import render
 from service.plots.schemas import (
     DescentPlot,
@@ -19,10 +19,9 @@ from service.plots.schemas import (
     OverlayPlot,
     RowsPlot,
 )
-from service.registry import landscapes
 from service.registry.operations import read_model
 from service.registry.schemas import ModelRead
-from service.resources import resources
+from service.runtime.resources import resources
 
 
 def loss(file_format: Format, query: LossPlot, job_id: str) -> bytes:

@@ -5,7 +5,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.ticker import PercentFormatter
 
-from models.cells import Floats
+from models.cells import FloatArray
 from models.target import Label
 from service.plots.canvas import LETTER, SMALL_SIZE, Canvas
 from service.plots.samples import Confusion, Sample
@@ -33,7 +33,7 @@ def residuals(canvas: Canvas, sample: Sample) -> None:
     canvas.axes.set(xlabel=f"predicted {target}", ylabel="actual − predicted")
 
 
-def _scatter(canvas: Canvas, sample: Sample, x: Floats, y: Floats) -> None:
+def _scatter(canvas: Canvas, sample: Sample, x: FloatArray, y: FloatArray) -> None:
     size, alpha = (5, 0.7) if len(x) < 200 else (3.5, 0.4)
     canvas.axes.plot(x, y, "C0o", markersize=size, alpha=alpha, markeredgewidth=0, gid="rows")
     canvas.axes.locator_params(axis="x", nbins=canvas.width // 100)
@@ -44,7 +44,7 @@ def _say_which_rows(canvas: Canvas, shown: Sample | Confusion) -> None:
     canvas.note(shown.caption.replace("{dataset}", canvas.label(shown.dataset, 0.4)))
 
 
-def roc_curve(positive: Floats, scores: Floats) -> tuple[Floats, Floats]:
+def roc_curve(positive: FloatArray, scores: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The false and the true positive rates as the threshold falls. Tied rows move together."""
     order = np.argsort(-scores, kind="stable")
     ends = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
@@ -80,7 +80,7 @@ def roc(canvas: Canvas, sample: Sample) -> None:
     axes.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1))
 
 
-def _corners(x: Floats, y: Floats) -> Floats:
+def _corners(x: FloatArray, y: FloatArray) -> FloatArray:
     """Without the points that lie within a level stretch, which are nearly all."""
     level = np.concatenate([[False], y[2:] == y[:-2], [False]])
     return np.column_stack([x[~level], y[~level]])
@@ -123,7 +123,7 @@ def _count(value: float) -> str:
     return f"{value:,.0f}" if value.is_integer() or value >= 100 else f"{value:.3g}"
 
 
-def _fold_rare_classes(counts: Floats, classes: list[Label]) -> tuple[Floats, list[Label]]:
+def _fold_rare_classes(counts: FloatArray, classes: list[Label]) -> tuple[FloatArray, list[Label]]:
     if len(classes) <= MOST_CLASSES:
         return counts, classes
     kept = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[: MOST_CLASSES - 1])

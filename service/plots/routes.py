@@ -3,8 +3,9 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Query, Response
 
-from service.context import Context
+from service.http.context import Context
 from service.http.routing import AppContext, feature_router
+from service.plots import landscapes
 from service.plots.schemas import (
     DescentPlot,
     Format,
@@ -16,6 +17,7 @@ from service.plots.schemas import (
     RowsPlot,
 )
 from service.registry.routes import Reference
+from service.registry.schemas import LandscapeQuery, LandscapeRead
 
 MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
 # An SVG that is opened by itself is a page of this site, so nothing in it may run.
@@ -25,6 +27,7 @@ Route = TypeVar("Route", bound=Callable[..., Any])
 Rows = Annotated[RowsPlot, Query()]
 
 router = feature_router("", "plots")
+models_router = feature_router("", "models")
 
 
 def _picture(path: str, summary: str) -> Callable[[Route], Route]:
@@ -35,6 +38,17 @@ def _picture(path: str, summary: str) -> Callable[[Route], Route]:
         response_class=Response,
         responses={200: {"content": content}},
     )
+
+
+@models_router.get(
+    "/models/{ref}/loss-landscape", summary="Compute the training loss over one weight"
+)
+async def read_landscape(
+    context: AppContext, ref: Reference, query: Annotated[LandscapeQuery, Query()]
+) -> LandscapeRead:
+    """In the column's own units, with the other weights as fitted. Needs the model's dataset."""
+    pool = context.pool
+    return await pool.run(pool.other_work, landscapes.loss_landscape, ref, query)
 
 
 @_picture("/jobs/{job_id}/plots/loss", "Plot the loss history")
@@ -107,6 +121,6 @@ async def _plot(
     context: Context, name: str, file_format: Format, query: Look, *subject: str
 ) -> Response:
     # By name, so that only an assistant imports matplotlib.
-    draw, assistants = f"service.plots.pictures:{name}", context.assistants
-    picture: bytes = await assistants.run(assistants.chores, draw, file_format, query, *subject)
+    draw, pool = f"service.plots.pictures:{name}", context.pool
+    picture: bytes = await pool.run(pool.other_work, draw, file_format, query, *subject)
     return Response(picture, headers=HEADERS, media_type=MEDIA_TYPES[file_format])

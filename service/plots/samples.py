@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.cells import Floats, take_rows
+from models.cells import FloatArray, take_rows
 from models.errors import InvalidInputError
 from models.metrics import ClassificationScores
 from models.partition import partition_table
 from models.predictor import Manifest, Predictor
-from models.splits import Indexes, Mask
+from models.splits import BoolArray, IndexArray
 from models.target import Label
-from service.predictions.cache import own_models
-from service.predictions.retyping import StoredDataset
+from service.datasets.stored import StoredDataset
+from service.plots.origins import as_trained, own_dataset
+from service.predictions.cache import process_model_cache
 from service.predictions.schemas import Options
 from service.predictions.stored import no_known_target, score_span
-from service.registry.origins import as_trained, own_dataset
 from service.registry.schemas import ModelRead
 
 MOST_POINTS = 2_000
@@ -26,8 +26,8 @@ MOST_CLASSIFIED = 10_000
 class Sample(NamedTuple):
     target: str
     classes: list[Label]
-    truth: Floats
-    responses: Floats
+    truth: FloatArray
+    responses: FloatArray
     dataset: str
     caption: str
     """With `{dataset}` where the dataset's name belongs."""
@@ -35,13 +35,13 @@ class Sample(NamedTuple):
 
 class Confusion(NamedTuple):
     classes: list[Label]
-    counts: Floats
+    counts: FloatArray
     dataset: str
     caption: str
 
 
 def draw_sample(model: ModelRead, dataset: str | None) -> Sample:
-    served, source = own_models().load(model.id), _open(model, dataset)
+    served, source = process_model_cache().load(model.id), _open(model, dataset)
     manifest = served.predictor.manifest
     encoder, target = manifest.encoder, manifest.target.column.name
     source.check(encoder, target)
@@ -99,7 +99,7 @@ def _open(model: ModelRead, dataset: str | None) -> StoredDataset:
     return own_dataset(model, " Name another with ?dataset_id=.")
 
 
-def _own_rows(predictor: Predictor, table: pa.Table) -> tuple[Indexes, str]:
+def _own_rows(predictor: Predictor, table: pa.Table) -> tuple[IndexArray, str]:
     """The rows that the served weights never saw, if there are any."""
     manifest = predictor.manifest
     spec, unseen = manifest.spec, _has_target(table, manifest)
@@ -118,11 +118,11 @@ def _own_rows(predictor: Predictor, table: pa.Table) -> tuple[Indexes, str]:
     return held_out, "They were held out: the model did not train on them."
 
 
-def _has_target(table: pa.Table, manifest: Manifest) -> Mask:
+def _has_target(table: pa.Table, manifest: Manifest) -> BoolArray:
     return np.array(table[manifest.target.column.name].is_valid().to_numpy())
 
 
-def _renumbered(error: InvalidInputError, rows: Indexes) -> InvalidInputError:
+def _renumbered(error: InvalidInputError, rows: IndexArray) -> InvalidInputError:
     """With the dataset's row numbers in place of the sample's."""
     detail, faults = error.detail, []
     for fault in error.errors:

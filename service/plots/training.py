@@ -8,8 +8,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
 from service.plots.canvas import Canvas
+from service.plots.landscapes import Descent
 from service.plots.schemas import LossPlot
-from service.registry.landscapes import Descent
 from service.registry.schemas import LandscapeRead
 
 LOG_SCALE_RATIO = 100

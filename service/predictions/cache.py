@@ -16,13 +16,13 @@ from cachetools import FIFOCache, LRUCache
 
 from models import artifact
 from models.predictor import Predictor
-from service.database import Database
+from service.db.engine import Database
+from service.ingest import Parsing
 from service.predictions.json_input import JsonReader
-from service.reading import Parsing
 from service.registry import files
 from service.registry.lookup import find_model
-from service.resources import resources
-from service.storage import Storage
+from service.runtime.resources import resources
+from service.storage.backends import Storage
 
 # Bounds how long a name can lag if the hint about its change is lost.
 REFERENCE_SECONDS = 0.5
@@ -122,7 +122,7 @@ class ModelCache:
 
 
 @functools.cache
-def own_models() -> ModelCache:
+def process_model_cache() -> ModelCache:
     """An assistant's cache. It hears of no changes, so it is never asked through `get`."""
     settings, database, storage = resources()
     return ModelCache(database, storage, settings.model_cache_bytes, most_cells=math.inf)

@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.cells import Cells, Floats, Values
+from models.cells import FloatArray, InputBatch, Values
 from models.columns import Column
 from models.encoder import Encoder
-from models.errors import CellError, InvalidInputError, Notice, quote_names
-from service.reading import read_values
+from models.errors import CellError, GradfitWarning, InvalidInputError, quote_names
+from service.ingest import read_values
 
 
 class Input(NamedTuple):
-    cells: Cells
+    cells: InputBatch
     ids: Any = None
     """The values of `id_column`: a list, or an Arrow array."""
-    warnings: Sequence[Notice] = ()
+    warnings: Sequence[GradfitWarning] = ()
 
 
 class SlowInputError(Exception):
@@ -46,7 +46,7 @@ class JsonReader:
         cells = self._from_columns(columns) if rows is None else self._from_rows(rows)
         return Input(cells, None if id_column is None else _ids(rows, columns, id_column, cells))
 
-    def _from_rows(self, rows: Any) -> Cells:
+    def _from_rows(self, rows: Any) -> InputBatch:
         if not isinstance(rows, list):
             raise _misshapen("rows must be a list of objects.")
         try:
@@ -54,7 +54,7 @@ class JsonReader:
         except (KeyError, TypeError):
             return self._cells_of_rows([self._checked(row, at) for at, row in enumerate(rows)])
 
-    def _cells_of_rows(self, rows: list[dict[str, Any]]) -> Cells:
+    def _cells_of_rows(self, rows: list[dict[str, Any]]) -> InputBatch:
         others = [[row[column.name] for row in rows] for column in self._others]
         by_row = list(map(self._pick_numbers, rows))
         try:
@@ -63,7 +63,7 @@ class JsonReader:
             numbers = self._read_numbers(list(zip(*by_row, strict=True)), len(rows))
         return self._cells(numbers, others)
 
-    def _from_columns(self, columns: Any) -> Cells:
+    def _from_columns(self, columns: Any) -> InputBatch:
         picked = list(map(self._checked(columns, None).get, self._names))
         if not all(isinstance(values, list) for values in picked):
             raise _misshapen("Each of columns must be a list of values.")
@@ -86,17 +86,17 @@ class JsonReader:
             raise missing_features(place, absent, row)
         return record
 
-    def _cells(self, numbers: Floats, others: Sequence[Sequence[Any]]) -> Cells:
+    def _cells(self, numbers: FloatArray, others: Sequence[Sequence[Any]]) -> InputBatch:
         named = zip(self._others, others, strict=True)
-        return Cells(numbers, {c.name: self._read_other(values, c) for c, values in named})
+        return InputBatch(numbers, {c.name: self._read_other(values, c) for c, values in named})
 
-    def _read_numbers(self, columns: Sequence[Sequence[Any]], rows: int) -> Floats:
+    def _read_numbers(self, columns: Sequence[Sequence[Any]], rows: int) -> FloatArray:
         try:
             return _as_floats(columns, rows).T
         except struct.error:
             return np.array(list(map(self._read_number_column, columns, self._numbers))).T
 
-    def _read_number_column(self, values: Sequence[Any], column: Column) -> Floats:
+    def _read_number_column(self, values: Sequence[Any], column: Column) -> FloatArray:
         try:
             return np.frombuffer(_packer(len(values))(*[nan if v is None else v for v in values]))
         except struct.error:
@@ -121,7 +121,7 @@ def _picker(names: list[str]) -> Callable[[Any], Sequence[Any]]:
     return itemgetter(*names) if len(names) > 1 else lambda row: [row[name] for name in names]
 
 
-def _as_floats(lines: Sequence[Sequence[Any]], length: int) -> Floats:
+def _as_floats(lines: Sequence[Sequence[Any]], length: int) -> FloatArray:
     """`struct` is four times as fast as NumPy here, and does not take text for a number."""
     packed = b"".join(starmap(_packer(length), lines))
     return np.ndarray((len(lines), length), np.float64, packed)
@@ -132,7 +132,7 @@ def _packer(length: int) -> Callable[..., bytes]:
     return struct.Struct(f"{length}d").pack
 
 
-def _ids(rows: Any, columns: Any, name: str, cells: Cells) -> list[Any]:
+def _ids(rows: Any, columns: Any, name: str, cells: InputBatch) -> list[Any]:
     ids = columns.get(name) if rows is None else [row[name] for row in rows if name in row]
     if not isinstance(ids, list) or len(ids) != len(cells.numbers):
         raise _misshapen(f"Every row needs a value in the id_column {quote_names([name])}.")

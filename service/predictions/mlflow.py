@@ -12,8 +12,8 @@ from service.http.examples import INVOCATIONS, TABLE
 from service.http.openapi import reference
 from service.http.routing import context_of, feature_router
 from service.predictions import native
-from service.predictions.answering import Question, answer_body, answer_file
 from service.predictions.cache import ServedModel
+from service.predictions.handler import Question, answer_body, answer_file
 from service.predictions.json_input import Input
 from service.predictions.outputs import CSV, JSON, write_reply
 from service.predictions.schemas import Cell, FileQuery, Options, PredictionRead

@@ -8,17 +8,17 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.cells import cells_from_table
+from models.cells import batch_from_table
 from models.columns import Column
-from service.assistants import reading_limits
 from service.http.bodies import parse_json, validate
-from service.predictions.answering import Question
+from service.ingest import read_columns
 from service.predictions.cache import ServedModel
+from service.predictions.handler import Question
 from service.predictions.json_input import Input
 from service.predictions.outputs import write_reply
 from service.predictions.schemas import FileQuery, PredictRequest
-from service.reading import read_columns
-from service.resources import resources
+from service.runtime.pool import reading_limits
+from service.runtime.resources import resources
 
 # A file's rows are held in memory, unlike an upload's, so it may expand only this far.
 EXPANSION = 8
@@ -44,7 +44,7 @@ def parse_file(media_type: str, query: FileQuery, path: Path) -> Question:
             wanted.append(Column(name=name, type="text"))
         table, warnings = read_columns(path, wanted, query, limits, model.parsing)
         ids = None if name is None else _ids(table[name])
-        return Input(cells_from_table(table, inputs), ids, warnings)
+        return Input(batch_from_table(table, inputs), ids, warnings)
 
     return Question(query.model, query, read, partial(write_reply, media_type=media_type))
 

@@ -11,13 +11,13 @@ from pydantic import BaseModel
 
 from models.columns import ColumnType
 from models.errors import InvalidInputError, quote_names
-from service import health
+from service.api import health
 from service.http.bodies import parse_json, validate
 from service.http.examples import INFERENCES
 from service.http.openapi import reference
 from service.http.routing import AppContext, context_of, feature_router
-from service.predictions.answering import Question, answer_body
 from service.predictions.cache import ServedModel
+from service.predictions.handler import Question, answer_body
 from service.predictions.json_input import Input
 from service.predictions.outputs import JSON, Reply, as_json, dump_json
 from service.predictions.schemas import Options

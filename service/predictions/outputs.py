@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from models.errors import Notice
+from models.errors import GradfitWarning
 from service.datasets.files import as_json_rows
 from service.predictions.scoring import Scored
 
@@ -96,7 +96,7 @@ def write_reply(scored: Scored, media_type: str) -> Reply:
     return Reply(content, media_type, table_headers(scored.model.id, scored.warnings))
 
 
-def table_headers(model_id: str, warnings: list[Notice]) -> dict[str, str]:
+def table_headers(model_id: str, warnings: list[GradfitWarning]) -> dict[str, str]:
     """What a JSON answer has beside its rows. The warnings are ASCII, and as many as fit."""
     listed = [warning.model_dump() for warning in warnings]
     while len(json.dumps(listed)) > MAX_WARNINGS_HEADER:

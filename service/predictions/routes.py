@@ -14,7 +14,7 @@ from service.http.openapi import query_parameters, reference
 from service.http.routing import AppContext, context_of, feature_router
 from service.http.uploads import file_bodies
 from service.predictions import native, stored
-from service.predictions.answering import answer_body, answer_file
+from service.predictions.handler import answer_body, answer_file
 from service.predictions.outputs import (
     ARROW,
     CSV,
@@ -104,7 +104,7 @@ async def predict_dataset(
     """Streams a table of any size, in the dataset's order: CSV, unless another is asked for."""
     accepted = _FORMATS[query.format] if query.format else request.headers.get("accept")
     media_type = negotiate(accepted, tuple(WRITERS))
-    run = partial(context.assistants.run, context.assistants.scoring)
+    run = partial(context.pool.run, context.pool.large_predictions)
     batch, warnings = await run(stored.plan_batch, ref, query.dataset_id, query)
     score = partial(run, stored.score_blocks, batch.model_id, batch.dataset_id)
     first = await score(batch.parts[0], query)
@@ -127,5 +127,5 @@ async def evaluate_model(
     ref: Reference,
     request: Annotated[EvaluationRequest, Body(openapi_examples=EVALUATIONS)],
 ) -> EvaluationRead:
-    assistants = context.assistants
-    return await assistants.run(assistants.chores, stored.evaluate_on, ref, request.dataset_id)
+    pool = context.pool
+    return await pool.run(pool.other_work, stored.evaluate_on, ref, request.dataset_id)

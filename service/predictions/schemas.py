@@ -2,10 +2,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, SkipValidation, model_validator
 
-from models.errors import Notice
+from models.errors import GradfitWarning
 from models.metrics import Scores
 from models.target import Label
-from service.reading import ReadOptions
+from service.ingest import ReadOptions
 from service.registry.names import REFERENCE
 
 Cell = bool | float | str | None
@@ -70,7 +70,7 @@ class PredictionRead(BaseModel):
         default=None,
         description="With the row's base value they add up to the prediction, or to its logit",
     )
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
 
 
 class EvaluationRequest(BaseModel, extra="forbid"):
@@ -83,4 +83,4 @@ class EvaluationRead(BaseModel):
     rows: int = Field(description="The rows that were scored")
     metrics: Scores
     baseline: Scores = Field(description="Of the best constant prediction for these rows")
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]

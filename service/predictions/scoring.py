@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from models.cells import Floats
-from models.errors import MAX_REPORTED, InvalidInputError, Notice
+from models.cells import FloatArray
+from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError
 from models.explanation import Explanation, explain
-from models.splits import Indexes
+from models.splits import IndexArray
 from service.predictions.cache import ServedModel
 from service.predictions.json_input import Input
 from service.predictions.schemas import Options
@@ -17,13 +17,13 @@ class Scored(NamedTuple):
     model: ServedModel
     options: Options
     ids: Any
-    responses: Floats
+    responses: FloatArray
     """(rows, 1) predictions, or (rows, classes) probabilities."""
-    chosen: Indexes | None
+    chosen: IndexArray | None
     """The index of each row's class."""
-    intervals: Floats | None
+    intervals: FloatArray | None
     explanation: Explanation | None
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
 
 
 def score(model: ServedModel, given: Input, options: Options) -> Scored:

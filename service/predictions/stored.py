@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.cells import Floats
-from models.errors import MAX_REPORTED, InvalidInputError, Notice
+from models.cells import FloatArray
+from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError
 from models.evaluation import evaluate, evaluate_constant
 from models.memory import rows_per_block, spans, stack_blocks
 from models.target import Labelled
-from service.predictions.cache import ServedModel, own_models
+from service.datasets.stored import StoredDataset
+from service.predictions.cache import ServedModel, process_model_cache
 from service.predictions.json_input import Input
 from service.predictions.outputs import as_table
-from service.predictions.retyping import StoredDataset
 from service.predictions.schemas import EvaluationRead, Options
 from service.predictions.scoring import Scored, score
 
@@ -44,9 +44,11 @@ def _blocks(source: StoredDataset, model: ServedModel) -> list[slice]:
     return list(spans(source.dataset.rows, max(size, min(WIDE_BLOCK_ROWS, WIDENING * size))))
 
 
-def plan_batch(reference: str, dataset: str, options: Options) -> tuple[Batch, list[Notice]]:
+def plan_batch(
+    reference: str, dataset: str, options: Options
+) -> tuple[Batch, list[GradfitWarning]]:
     """Find the faults and the warnings, since neither can be sent once the answer has begun."""
-    model, source = own_models().load(reference), StoredDataset(dataset)
+    model, source = process_model_cache().load(reference), StoredDataset(dataset)
     encoder, blocks = model.predictor.manifest.encoder, _blocks(source, model)
     source.check(encoder, options.id_column)
     with np.errstate(over="ignore"):
@@ -59,7 +61,7 @@ def plan_batch(reference: str, dataset: str, options: Options) -> tuple[Batch, l
 
 
 def score_blocks(model_id: str, dataset_id: str, blocks: list[slice], options: Options) -> pa.Table:
-    model, source = own_models().by_id(model_id), StoredDataset(dataset_id)
+    model, source = process_model_cache().by_id(model_id), StoredDataset(dataset_id)
     return pa.concat_tables(as_table(score_span(source, model, span, options)) for span in blocks)
 
 
@@ -69,7 +71,7 @@ def no_known_target(target: str) -> InvalidInputError:
 
 
 def evaluate_on(reference: str, dataset: str) -> EvaluationRead:
-    model, source = own_models().load(reference), StoredDataset(dataset)
+    model, source = process_model_cache().load(reference), StoredDataset(dataset)
     manifest, rows = model.predictor.manifest, source.dataset.rows
     source.check(manifest.encoder, manifest.target.column.name)
     truth = np.concatenate([source.truth(manifest.target, span) for span in _blocks(source, model)])
@@ -77,13 +79,13 @@ def evaluate_on(reference: str, dataset: str) -> EvaluationRead:
     if not len(known):
         raise no_known_target(manifest.target.column.name)
 
-    warnings: dict[Notice, None] = {}
+    warnings: dict[GradfitWarning, None] = {}
     if len(known) < rows:
         message = f"{rows - len(known):,} of {rows:,} rows were left out: their target is missing"
         unknown = ", or is a class that the model never saw." if manifest.target.classes else "."
-        warnings[Notice(code="rows_without_target", message=message + unknown)] = None
+        warnings[GradfitWarning(code="rows_without_target", message=message + unknown)] = None
 
-    def known_responses(span: slice) -> Floats:
+    def known_responses(span: slice) -> FloatArray:
         scored = score_span(source, model, span, Options())
         warnings.update(dict.fromkeys(scored.warnings))
         return np.compress(~np.isnan(truth[span]), scored.responses, axis=0)

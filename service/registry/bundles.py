@@ -13,14 +13,14 @@ from pydantic import ValidationError
 
 from models import artifact
 from models.errors import InvalidInputError, TooLargeError, UnsupportedFormatError
-from service import garbage
-from service.ids import new_id
+from service.db.ids import new_id
 from service.registry import files
 from service.registry.names import ModelName
 from service.registry.operations import read_model
 from service.registry.publishing import add_model, describe_model
 from service.registry.schemas import Card, ModelRead
-from service.resources import resources
+from service.runtime.resources import resources
+from service.storage import garbage
 
 CARD = "card.json"
 MAX_BUNDLE_BYTES = 2**30

@@ -2,7 +2,7 @@
 
 from models.artifact import FILE_NAMES, Artifact
 from service.errors import files_missing
-from service.storage import Storage
+from service.storage.backends import Storage
 
 
 def folder_key(model_id: str) -> str:

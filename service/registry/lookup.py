@@ -5,10 +5,10 @@ import re
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, undefer
 
+from service.db.ids import is_id
+from service.db.tables import Alias, Model
 from service.errors import not_found
-from service.ids import is_id
 from service.registry.names import NAME
-from service.registry.tables import Alias, Model
 
 _REFERENCE = re.compile(rf"(?P<name>{NAME})(?::(?P<version>[0-9]{{1,15}})|@(?P<alias>{NAME}))?")
 

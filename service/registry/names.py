@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from service.ids import is_id
+from service.db.ids import is_id
 
 MAX_LENGTH = 100
 # A leading dot would make "." and "..", which clients drop from a URL.

@@ -4,15 +4,15 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, selectinload
 
-from service import garbage
-from service.changes import announce
-from service.database import upsert
+from service.db.engine import upsert
+from service.db.notifications import notify
+from service.db.pagination import Page, paginate
+from service.db.tables import Alias, Model
 from service.errors import ConflictError, not_found
-from service.pages import Page, paginate
 from service.registry import files
 from service.registry.lookup import find_model, matching
 from service.registry.schemas import ModelQuery, ModelRead, ModelSummary
-from service.registry.tables import Alias, Model
+from service.storage import garbage
 
 
 def read_model(session: Session, reference: str) -> ModelRead:
@@ -48,7 +48,7 @@ def delete_model(session: Session, reference: str) -> None:
             ):
                 session.execute(sa.delete(Model).where(Model.id == model.id))
             garbage.discard(session, files.folder_key(model.id))
-            announce(session)
+            notify(session)
         case [newest, _]:
             raise ConflictError(
                 "ambiguous_model",
@@ -67,7 +67,7 @@ def set_alias(session: Session, name: str, alias: str, version: int) -> ModelSum
                 index_elements=["name", "alias"], set_={"model_id": model.id}
             )
         )
-    announce(session)
+    notify(session)
     return ModelSummary.model_validate(model)
 
 
@@ -76,7 +76,7 @@ def delete_alias(session: Session, name: str, alias: str) -> None:
         sa.delete(Alias).filter_by(name=name, alias=alias).returning(Alias.alias)
     ):
         raise not_found("model", f"{name}@{alias}")
-    announce(session)
+    notify(session)
 
 
 @contextmanager

@@ -8,12 +8,11 @@ from models.equations import Equation
 from models.predictor import Manifest
 from models.target import Label
 from models.train import Trained
-from service.changes import announce
-from service.database import upsert
 from service.datasets.schemas import DatasetRead, DatasetSummary
-from service.jobs.tables import Job
+from service.db.engine import upsert
+from service.db.notifications import notify
+from service.db.tables import Job, Model, ModelName
 from service.registry.schemas import Card, ClassEquation, Importance, Lineage
-from service.registry.tables import Model, ModelName
 
 
 def describe_model(manifest: Manifest) -> dict[str, Any]:
@@ -58,7 +57,7 @@ def add_model(
         card=card.model_dump(mode="json"),
     )
     session.add(model)
-    announce(session)
+    notify(session)
 
 
 def _next_version(session: Session, name: str) -> int:

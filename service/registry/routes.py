@@ -2,22 +2,20 @@ from typing import Annotated, Literal
 
 from fastapi import Body, Path, Query, Request, Response
 
-from service import garbage
+from service.db.pagination import Page
 from service.http.examples import ALIASES, MODEL_NAME
 from service.http.routing import AppContext, feature_router
 from service.http.uploads import BINARY_BODIES, receive_file
-from service.pages import Page
-from service.registry import bundles, landscapes, operations
+from service.registry import bundles, operations
 from service.registry.names import REFERENCE, ModelName
 from service.registry.schemas import (
     AliasUpdate,
     ImportQuery,
-    LandscapeQuery,
-    LandscapeRead,
     ModelQuery,
     ModelRead,
     ModelSummary,
 )
+from service.storage import garbage
 
 DOWNLOAD = "application/octet-stream"
 
@@ -38,15 +36,6 @@ def list_models(context: AppContext, query: Annotated[ModelQuery, Query()]) -> P
 def read_model(context: AppContext, ref: Reference) -> ModelRead:
     with context.database.begin() as session:
         return operations.read_model(session, ref)
-
-
-@router.get("/{ref}/loss-landscape", summary="Compute the training loss over one weight")
-async def read_landscape(
-    context: AppContext, ref: Reference, query: Annotated[LandscapeQuery, Query()]
-) -> LandscapeRead:
-    """In the column's own units, with the other weights as fitted. Needs the model's dataset."""
-    assistants = context.assistants
-    return await assistants.run(assistants.chores, landscapes.loss_landscape, ref, query)
 
 
 @router.delete("/{ref}", status_code=204, summary="Delete one version of a model")
@@ -88,8 +77,8 @@ async def export_model(
     context: AppContext, ref: Reference, format: Literal["bundle", "onnx"] = "bundle"
 ) -> Response:
     """A `bundle` is for another gradfit. An `onnx` graph takes raw columns, one an input."""
-    assistants = context.assistants
-    name, content = await assistants.run(assistants.chores, bundles.export_model, ref, format)
+    pool = context.pool
+    name, content = await pool.run(pool.other_work, bundles.export_model, ref, format)
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(content, headers=headers, media_type=DOWNLOAD)
 
@@ -104,10 +93,10 @@ async def import_model(
     context: AppContext, request: Request, query: Annotated[ImportQuery, Query()]
 ) -> ModelRead:
     """It is checked, and becomes the newest version of its name."""
-    assistants = context.assistants
+    pool = context.pool
     async with receive_file(request, bundles.MAX_BUNDLE_BYTES) as upload:
-        model = await assistants.run(
-            assistants.chores, bundles.import_model, upload.path, query.name, context.process_id
+        model = await pool.run(
+            pool.other_work, bundles.import_model, upload.path, query.name, context.process_id
         )
     context.models.forget_references()
     return model

@@ -5,13 +5,13 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from models.columns import Column
 from models.equations import Coefficient
-from models.errors import Notice
+from models.errors import GradfitWarning
 from models.metrics import Candidate, Metrics
 from models.spec import JobSpec, Task
 from models.target import Label
 from service.datasets.schemas import DatasetSummary
-from service.pages import PageQuery
-from service.reading import Parsing
+from service.db.pagination import PageQuery
+from service.ingest import Parsing
 from service.registry.names import ModelName
 
 
@@ -67,7 +67,7 @@ class Card(BaseModel, allow_inf_nan=False):
     importance: list[Importance] = Field(
         description="Each column's share of the variation in the contributions, largest first"
     )
-    warnings: list[Notice]
+    warnings: list[GradfitWarning]
     intercept: float | None = Field(
         default=None, description="Of a linear regression or binary classifier"
     )

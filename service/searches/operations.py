@@ -8,15 +8,15 @@ from models.placement import choose_device
 from models.plan import plan_candidates
 from models.spec import JobSpec
 from models.splits import too_few
-from service.changes import announce
-from service.database import utc_now
 from service.datasets.lookup import find_dataset
+from service.db.engine import utc_now
+from service.db.ids import is_id, new_id
+from service.db.notifications import notify
+from service.db.pagination import Page, paginate
+from service.db.tables import ACTIVE, Job, Search, Status, Trial, TrialStatus
 from service.errors import ConflictError, not_found
-from service.ids import is_id, new_id
 from service.jobs import transitions
 from service.jobs.submission import plan_request, profiles_of
-from service.jobs.tables import ACTIVE, Job, Status
-from service.pages import Page, paginate
 from service.registry.names import default_name
 from service.searches.schemas import (
     USUAL_TRIALS,
@@ -30,7 +30,6 @@ from service.searches.schemas import (
     higher_is_better,
 )
 from service.searches.space import CHANGES_THE_LOSS, default_design, given_design, laid_over
-from service.searches.tables import Search, Trial, TrialStatus
 from service.workers.operations import live_devices
 
 FEWEST_ROWS = 10
@@ -84,7 +83,7 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
     )
     session.add(search)
     session.flush()
-    announce(session)
+    notify(session)
     return search
 
 
@@ -148,7 +147,7 @@ def finish(session: Session, search: Search, status: Status) -> None:
         if trial.status in ACTIVE:
             stop_trial(session, trial)
     search.status, search.finished_at = status, utc_now()
-    announce(session)
+    notify(session)
 
 
 def cancel_search(session: Session, search_id: str) -> Search:

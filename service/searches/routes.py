@@ -2,10 +2,10 @@ from typing import Annotated
 
 from fastapi import Body, Query, Response
 
+from service.db.pagination import Page
 from service.http.examples import SEARCHES
 from service.http.routing import AppContext, feature_router
 from service.jobs.waiting import Wait, once_ended
-from service.pages import Page
 from service.searches import operations
 from service.searches.schemas import SearchCreate, SearchQuery, SearchRead, SearchSummary
 

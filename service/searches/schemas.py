@@ -4,11 +4,10 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BaseModel, Field, JsonValue, model_validator
 
 from models.spec import Section
+from service.db.pagination import PageQuery
+from service.db.tables import Status, TrialStatus
 from service.jobs.schemas import JobCreate, JobError
-from service.jobs.tables import Status
-from service.pages import PageQuery
 from service.registry.names import ModelName
-from service.searches.tables import TrialStatus
 
 MAX_TRIALS = 1000
 USUAL_TRIALS = 20

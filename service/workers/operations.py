@@ -7,10 +7,9 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from models.spec import Device
-from service.database import database_clock, upsert
-from service.jobs.tables import Job
+from service.db.engine import database_clock, upsert
+from service.db.tables import Job, Worker
 from service.workers.schemas import WorkerRead
-from service.workers.tables import Worker
 
 
 def device_kind(slot: str) -> Device:

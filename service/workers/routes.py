@@ -1,5 +1,5 @@
+from service.db.pagination import Page
 from service.http.routing import AppContext, feature_router
-from service.pages import Page
 from service.workers import operations
 from service.workers.schemas import WorkerRead
 

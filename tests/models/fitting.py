@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from models.cells import cells_from_table
+from models.cells import batch_from_table
 from models.plan import plan_job
 from models.spec import JobSpec
 from models.train import train
 from models.training.checkpoint import Monitor
-from service.reading import Limits, ReadOptions, ingest
+from service.ingest import Limits, ReadOptions, ingest
 
 ALL_ROWS = {"fraction": 0}
 
@@ -57,7 +57,7 @@ class Fitted:
 
     def predict(self, frame=None):
         table = self.table if frame is None else pa.table(frame)
-        cells = cells_from_table(table, self.predictor.manifest.encoder.inputs)
+        cells = batch_from_table(table, self.predictor.manifest.encoder.inputs)
         return self.predictor.predict(cells).responses.squeeze()
 
 

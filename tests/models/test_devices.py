@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from models import artifact, devices, encoding
-from models.cells import cells_from_table
+from models.cells import batch_from_table
 from models.errors import InvalidInputError
 from models.placement import choose_device
 from models.spec import JobSpec
@@ -44,7 +44,7 @@ def fit(job, device):
 
 def assert_serves_as_on_the_cpu(job, fitted, stored):
     on_cpu = fit(job, "cpu")
-    cells = cells_from_table(on_cpu.table, on_cpu.predictor.manifest.encoder.inputs)
+    cells = batch_from_table(on_cpu.table, on_cpu.predictor.manifest.encoder.inputs)
     assert_allclose(
         artifact.load(stored).predict(cells).responses.squeeze(), on_cpu.predict(), atol=2e-3
     )

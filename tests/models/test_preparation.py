@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import preprocessing as reference
 from sklearn.model_selection import train_test_split
 
-from models.cells import cells_from_table, cells_of_rows
+from models.cells import batch_from_table, cells_of_rows
 from models.columns import Column
 from models.splits import AtRandom, ByClass
 from tests.models.fitting import ALL_ROWS, Fitted, correlated
@@ -62,7 +62,7 @@ def test_imputation_and_scaling_see_only_the_training_rows(scaling, scaler):
     expected = scaler().fit(training.fillna(training.mean())).transform(x.fillna(training.mean()))
     encoder = fitted.predictor.manifest.encoder
     assert_allclose(
-        encoder.encode(cells_from_table(fitted.table, encoder.inputs)).numbers, expected, atol=1e-12
+        encoder.encode(batch_from_table(fitted.table, encoder.inputs)).numbers, expected, atol=1e-12
     )
 
 

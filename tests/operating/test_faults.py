@@ -41,7 +41,7 @@ def test_a_job_resumes_after_its_process_and_then_its_worker_is_killed(
     eventually(lambda: victim.api.job(job)["attempts"] == 2)
     under_way(victim.api, job, beyond=reached)
     orphans = victim.trainers()
-    victim.descendants("service.worker")[0].kill()
+    victim.descendants("service.worker.main")[0].kill()
 
     assert assert_unmarked(victim.api, job, undisturbed)["attempts"] == 3
     resumptions = [line for line in victim.log() if line["event"] == "job resumes"]
@@ -81,7 +81,7 @@ def test_a_search_goes_on_after_its_worker_is_killed(victim, dataset):
     submitted = api.search(dataset, "rent", job, name="hardy", space=space, budget={"trials": 5})
     running = partial(api.read, "/jobs", search_id=submitted.json()["id"], status="running")
     eventually(lambda: any(job["progress"]["fit"] == 1 for job in running()["items"]))
-    victim.descendants("service.worker")[0].kill()
+    victim.descendants("service.worker.main")[0].kill()
     search = api.wait_for_search(submitted)
     jobs = api.read("/jobs", search_id=search["id"])["items"]
     assert (len(search["leaderboard"]), len(jobs)) == (5, 6)
@@ -145,7 +145,7 @@ def test_a_job_outlives_the_process_that_its_own_was_forked_from(victim, dataset
 
 
 def test_dead_idle_children_cost_nothing(victim, dataset):
-    children = victim.descendants("service.children")
+    children = victim.descendants("service.runtime.children")
     for child in children:
         child.kill()
     eventually(lambda: all(map(is_gone, children)))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from service.database import Database
+from service.db.engine import Database
 from service.settings import Settings
 from service.workers.operations import forget, heartbeat
 from tests.support.api import problem

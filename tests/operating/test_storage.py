@@ -8,12 +8,13 @@ import pytest
 import sqlalchemy as sa
 from alembic import command
 
-from service import changes, garbage
-from service.database import Database
+from service.db import notifications
+from service.db.engine import Database
+from service.db.migrate import alembic_config, migrate
 from service.errors import StartupError, UnavailableError
-from service.schema import alembic_config, migrate
 from service.settings import Settings
-from service.storage import open_storage
+from service.storage import garbage
+from service.storage.backends import open_storage
 
 
 @pytest.fixture
@@ -78,11 +79,11 @@ def test_a_hint_arrives_once_its_transaction_commits(new_database, tmp_path):
         Database(Settings(data_dir=tmp_path, database_url=new_database())),
         queue.Queue(),
     )
-    with changes.watch(database, lambda: hints.put("hint")):
+    with notifications.watch(database, lambda: hints.put("hint")):
         hints.get(timeout=10)
         with database.begin() as session:
             session.execute(sa.text("SELECT 1"))
-            changes.announce(session)
+            notifications.notify(session)
             with pytest.raises(queue.Empty):
                 hints.get(timeout=0.1)
         assert hints.get(timeout=10) == "hint"

@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.client.terminal import inert
+from service.commands.terminal import inert
 from tests.support.processes import GRADFIT, environment, eventually, serve
 from tests.support.tables import ENDLESS, homes
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.reading.uploads import workbook
+from tests.ingest.uploads import workbook
 from tests.support.api import body, problem, warning_codes
 from tests.support.tables import ENDLESS, homes
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from service.dashboard import datasets, jobs, registry, searches, trying
+from service.dashboard import datasets, jobs, predict_form, registry, searches
 from tests.support.browser import chromium, visit
 from tests.support.processes import serve
 from tests.support.tables import homes
@@ -235,9 +235,11 @@ def test_a_wide_table_is_shown_a_page_at_a_time(api):
 
 @pytest.mark.parametrize("copies", [1, 10_000])
 def test_a_command_of_any_length_hands_curl_the_body_unchanged(copies, tmp_path):
-    body = trying.as_json({"rows": [f"{SHELL}\nJSON\n\x9b\u202e!面"] * copies})
+    body = predict_form.as_json({"rows": [f"{SHELL}\nJSON\n\x9b\u202e!面"] * copies})
     echo = 'curl() { [ "$6" = @- ] && cat || printf %s "$6"; }\n'
-    script = echo + trying.curl_command("http://host/$(touch injected)", body, needs_key=False)
+    script = echo + predict_form.curl_command(
+        "http://host/$(touch injected)", body, needs_key=False
+    )
     sent = subprocess.check_output(["sh"], input=script.encode(), cwd=tmp_path)
     assert sent.decode().rstrip("\n") == body
     assert body.isprintable()

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from service.searches import advice
+from service.db.tables import Trial
+from service.searches import sampler
 from service.searches.schemas import Choices, Range
-from service.searches.tables import Trial
 from tests.support.api import body, problem
 from tests.support.processes import eventually
 from tests.support.tables import ENDLESS, homes
@@ -155,7 +155,7 @@ def test_proposals_gather_where_the_scores_are_good():
     }
     trials = []
     for _ in range(30):
-        point = advice.propose(space, "r2", trials, seed=0)
+        point = sampler.propose(space, "r2", trials, seed=0)
         score = -abs(point["training.epochs"] - 700) - 300 * point["model.hidden"][0]
         trials.append(Trial(parameters=point, status="succeeded", score=score))
     late = [trial.parameters for trial in trials[-10:]]

@@ -106,10 +106,10 @@ class Gradfit:
         return found
 
     def trainers(self):
-        return self._forked("service.jobs.runner")
+        return self._forked("service.worker.task.runner")
 
     def assistants(self):
-        return self._forked("service.assisting")
+        return self._forked("service.api.warm_up")
 
     def _forked(self, running):
         """A child has the command line of the nursery that it was forked from."""

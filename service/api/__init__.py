@@ -1,0 +1,1 @@
+"""The API process: the FastAPI application, and the server that runs it."""

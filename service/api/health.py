@@ -1,0 +1,76 @@
+"""Routes for orchestrators and for Prometheus."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+import sqlalchemy as sa
+import structlog
+from fastapi import Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from pydantic import BaseModel
+
+from models.spec import Device
+from service.db.engine import Database
+from service.db.tables import Job, Status
+from service.errors import UnavailableError
+from service.http.routing import AppContext, feature_router
+from service.workers.operations import count_slots, live_workers
+
+router = feature_router("", "service")
+log = structlog.get_logger()
+
+
+class Health(BaseModel):
+    status: str = "ok"
+
+
+@router.get("/health/live", summary="Check that the process answers")
+async def live() -> Health:
+    return Health()
+
+
+@router.get("/health/ready", summary="Check the database and the storage")
+def ready(context: AppContext) -> Health:
+    with context.database.begin() as session:
+        session.execute(sa.select(Job.id).limit(1))
+    try:
+        context.storage.check()
+    except Exception as error:
+        log.error("the storage is unavailable", error=str(error))
+        detail = "Files cannot be stored. The server's log says why."
+        raise UnavailableError("storage_unavailable", detail) from None
+    return Health()
+
+
+@router.get("/metrics", summary="Read metrics for Prometheus", response_class=PlainTextResponse)
+def metrics(request: Request) -> Response:
+    return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)
+
+
+class QueueCollector(Collector):
+    """Figures for the whole service, read from the database at each scrape."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        up = GaugeMetricFamily("gradfit_database_up", "Whether the database answers")
+        jobs = GaugeMetricFamily("gradfit_jobs", "Jobs by status", labels=["status"])
+        slots = GaugeMetricFamily("gradfit_slots", "Slots of live workers", labels=["device"])
+        try:
+            with self._database.begin() as session:
+                by_status = sa.select(Job.status, sa.func.count()).group_by(Job.status)
+                counts = dict(session.execute(by_status).all())
+                devices = count_slots(s for worker in live_workers(session) for s in worker.slots)
+        except sa.exc.OperationalError:
+            up.add_metric([], 0)
+        else:
+            up.add_metric([], 1)
+            for status in get_args(Status):
+                jobs.add_metric([status], counts.get(status, 0))
+            for device in get_args(Device):
+                slots.add_metric([device], devices.get(device, 0))
+        yield from (up, jobs, slots)

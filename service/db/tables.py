@@ -1,0 +1,207 @@
+"""Every table of the database."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from models.spec import Device
+from service.db.engine import Base, utc_now
+
+
+class Dataset(Base):
+    __tablename__ = "datasets"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(index=True)
+    rows: Mapped[int]
+    column_count: Mapped[int]
+    bytes: Mapped[int]
+    format_version: Mapped[int]
+    columns: Mapped[list[Any]]
+    parsing: Mapped[dict[str, Any]]
+    warnings: Mapped[list[Any]]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(index=True)
+    dataset_id: Mapped[str] = mapped_column(index=True)
+    """No foreign key: a job outlives its dataset."""
+    search_id: Mapped[str | None] = mapped_column(index=True)
+    is_trial: Mapped[bool] = mapped_column(server_default=sa.false())
+    """A search's trial is measured, and publishes no model."""
+    config: Mapped[dict[str, Any]]
+    time_limit: Mapped[float | None]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    request_digest: Mapped[str]
+
+    status: Mapped[Status] = mapped_column(sa.String, index=True)
+    device: Mapped[Device] = mapped_column(sa.String)
+    ticket: Mapped[int] = mapped_column(default=1)
+    """Grows whenever the job is queued again. A worker writes only while it holds this number."""
+    attempts: Mapped[int] = mapped_column(default=0)
+    worker_id: Mapped[str | None]
+    epoch: Mapped[int] = mapped_column(default=0)
+    stage: Mapped[dict[str, Any] | None]
+    """Which of its fits is running: see `models.history.Stage`."""
+    checkpoint: Mapped[str | None]
+    checkpoint_epoch: Mapped[int] = mapped_column(default=0)
+
+    model_id: Mapped[str | None]
+    outcome: Mapped[dict[str, Any] | None]
+    error: Mapped[dict[str, Any] | None]
+    warnings: Mapped[list[Any]]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+    metrics: Mapped[list["Metric"]] = relationship(cascade="all, delete", passive_deletes=True)
+
+
+class Metric(Base):
+    __tablename__ = "metrics"
+
+    job_id: Mapped[str] = mapped_column(sa.ForeignKey(Job.id, ondelete="CASCADE"), primary_key=True)
+    predictor: Mapped[str] = mapped_column(primary_key=True)
+    """`model` or `baseline`."""
+    split: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[float | None]
+    cells: Mapped[list[Any] | None]
+    """For a metric that is a table, such as the confusion matrix."""
+
+
+class HistoryEntry(Base):
+    __tablename__ = "history"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    job_id: Mapped[str] = mapped_column(sa.ForeignKey(Job.id, ondelete="CASCADE"), primary_key=True)
+    per: Mapped[str] = mapped_column(primary_key=True)
+    """`epoch` or `step`: what `number` counts."""
+    number: Mapped[int] = mapped_column(primary_key=True)
+    epoch: Mapped[int]
+    train_loss: Mapped[float]
+    validation_loss: Mapped[float | None]
+    gradient_norm: Mapped[float]
+    learning_rate: Mapped[float | None]
+    weights: Mapped[list[Any] | None]
+    gradient: Mapped[list[Any] | None]
+
+
+TrialStatus = Literal["queued", "running", "succeeded", "failed", "cancelled", "pruned"]
+
+
+class Search(Base):
+    __tablename__ = "searches"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    dataset_id: Mapped[str]
+    job: Mapped[dict[str, Any]]
+    """The body of every trial, but for its parameters."""
+    space: Mapped[dict[str, Any]]
+    openings: Mapped[list[Any]]
+    """The parameters of the first trials."""
+    metric: Mapped[str]
+    budget: Mapped[dict[str, Any]]
+    status: Mapped[Status] = mapped_column(sa.String, index=True)
+    revision: Mapped[int] = mapped_column(default=0)
+    """Grows with every change, so that of two workers with the same idea only one acts."""
+    deadline: Mapped[float | None]
+    """By the database's clock."""
+    job_id: Mapped[str | None]
+    """The job that trains the winner."""
+    model_id: Mapped[str | None]
+    estimate: Mapped[dict[str, Any] | None]
+    error: Mapped[dict[str, Any] | None]
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    finished_at: Mapped[datetime | None]
+
+    trials: Mapped[list["Trial"]] = relationship(
+        cascade="all, delete", passive_deletes=True, order_by="Trial.number"
+    )
+
+
+class Trial(Base):
+    __tablename__ = "trials"
+
+    search_id: Mapped[str] = mapped_column(
+        sa.ForeignKey(Search.id, ondelete="CASCADE"), primary_key=True
+    )
+    number: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str | None]
+    """No foreign key: the leaderboard outlives a deleted job."""
+    parameters: Mapped[dict[str, Any]]
+    status: Mapped[TrialStatus] = mapped_column(sa.String)
+    score: Mapped[float | None]
+    curve: Mapped[list[Any]]
+    """The lowest validation loss by each tenth of its epochs."""
+    best_epoch: Mapped[int | None]
+    seconds: Mapped[float | None]
+    error: Mapped[dict[str, Any] | None]
+
+
+class Model(Base):
+    __tablename__ = "models"
+    __table_args__ = (sa.UniqueConstraint("name", "version"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    version: Mapped[int]
+    job_id: Mapped[str | None] = mapped_column(unique=True)
+    dataset_id: Mapped[str | None]
+    """Neither is a foreign key: a model outlives its job and its dataset."""
+    type: Mapped[str]
+    task: Mapped[str]
+    target: Mapped[str]
+    card: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    """All that is shown of the model: see `schemas.Card`."""
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    aliases: Mapped[list["Alias"]] = relationship(viewonly=True, order_by="Alias.alias")
+
+
+class ModelName(Base):
+    """Counts a name's versions, so that a deleted version's number is never given again."""
+
+    __tablename__ = "model_names"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    last_version: Mapped[int]
+
+
+class Alias(Base):
+    __tablename__ = "aliases"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    alias: Mapped[str] = mapped_column(primary_key=True)
+    model_id: Mapped[str] = mapped_column(sa.ForeignKey(Model.id), index=True)
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    slots: Mapped[list[Any]]
+    """The device of each slot, such as `cpu` or `cuda:1`."""
+    expires: Mapped[float]
+    """When the worker counts as dead unless it has renewed this, by the database's clock."""
+    started_at: Mapped[datetime] = mapped_column(default=utc_now)
+
+
+class Garbage(Base):
+    __tablename__ = "garbage"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    due: Mapped[float]
+    writer: Mapped[str | None]
+    """The process that is writing the files, whose death makes them due at once."""

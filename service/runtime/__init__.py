@@ -1,0 +1,1 @@
+"""What every process needs to run: logging, shared resources and child processes."""

@@ -1,0 +1,1 @@
+"""The training task, which runs in a child process of the worker."""

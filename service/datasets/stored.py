@@ -16,8 +16,7 @@ from models.target import Target, as_labels
 from service.datasets.files import as_json_rows, open_table
 from service.datasets.lookup import find_dataset
 from service.errors import ConflictError
-from service.ingest import admits_unit, read_values, refuse_fractions
-from service.predictions.json_input import missing_features
+from service.ingest import admits_unit, missing_features, read_values, refuse_fractions
 from service.runtime.resources import resources
 
 LABELS = ("category", "text")

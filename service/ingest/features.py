@@ -98,6 +98,14 @@ def read_values(values: list[object], column: Column) -> pa.Array:
     return pa.array(typed, ARROW_TYPES[column.type])
 
 
+def missing_features(place: str, absent: list[str], row: int | None) -> InvalidInputError:
+    return InvalidInputError(
+        "missing_features",
+        f"{place} lacks the columns {quote_names(absent)}. An unknown value may be null or blank.",
+        [CellError(row=row, column=name, message="The column is needed.") for name in absent],
+    )
+
+
 def _invalid(errors: list[CellError]) -> InvalidInputError:
     detail = f"Column {errors[0].column!r} cannot be read as in training. {errors[0].message}"
     return InvalidInputError("invalid_values", detail, errors)

@@ -17,8 +17,8 @@ import pyarrow as pa
 from models.cells import FloatArray, InputBatch, Values
 from models.columns import Column
 from models.encoder import Encoder
-from models.errors import CellError, GradfitWarning, InvalidInputError, quote_names
-from service.ingest import read_values
+from models.errors import GradfitWarning, InvalidInputError, quote_names
+from service.ingest import missing_features, read_values
 
 
 class Input(NamedTuple):
@@ -139,14 +139,6 @@ def _ids(rows: Any, columns: Any, name: str, cells: InputBatch) -> list[Any]:
     if {list, dict} & set(map(type, ids)):
         raise _misshapen(f"The id_column {quote_names([name])} cannot hold lists or objects.")
     return ids
-
-
-def missing_features(place: str, absent: list[str], row: int | None) -> InvalidInputError:
-    return InvalidInputError(
-        "missing_features",
-        f"{place} lacks the columns {quote_names(absent)}. An unknown value may be null or blank.",
-        [CellError(row=row, column=name, message="The column is needed.") for name in absent],
-    )
 
 
 def _misshapen(detail: str) -> InvalidInputError:

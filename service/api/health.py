@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import get_args
 
 import sqlalchemy as sa
-import structlog
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -15,12 +14,10 @@ from pydantic import BaseModel
 from models.spec import Device
 from service.db.engine import Database
 from service.db.tables import Job, Status
-from service.errors import UnavailableError
 from service.http.routing import AppContext, feature_router
 from service.workers.operations import count_slots, live_workers
 
 router = feature_router("", "service")
-log = structlog.get_logger()
 
 
 class Health(BaseModel):
@@ -34,14 +31,7 @@ async def live() -> Health:
 
 @router.get("/health/ready", summary="Check the database and the storage")
 def ready(context: AppContext) -> Health:
-    with context.database.begin() as session:
-        session.execute(sa.select(Job.id).limit(1))
-    try:
-        context.storage.check()
-    except Exception as error:
-        log.error("the storage is unavailable", error=str(error))
-        detail = "Files cannot be stored. The server's log says why."
-        raise UnavailableError("storage_unavailable", detail) from None
+    context.check_ready()
     return Health()
 
 

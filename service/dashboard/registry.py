@@ -6,7 +6,6 @@ from typing import Any
 import orjson
 from anyio import to_thread
 from fastapi import Request, Response
-from starlette.types import Message
 
 from models.errors import GradfitError
 from service.dashboard import predict_form
@@ -26,7 +25,7 @@ from service.http.context import Context
 from service.http.routing import AppContext
 from service.jobs.submission import profiles_of
 from service.predictions import native
-from service.predictions.handler import answer_body
+from service.predictions.handler import handler_of
 from service.predictions.outputs import JSON
 from service.registry import operations
 from service.registry.schemas import ModelQuery
@@ -54,7 +53,7 @@ async def try_model(request: Request, context: AppContext, ref: str) -> Response
     form = await read_form(request)
     values = await to_thread.run_sync(describe_model, request, context, ref, form)
     try:
-        values["answer"] = await _predict(context, values["body"].encode())
+        values["answer"] = await _predict(request, values["body"].encode())
     except GradfitError as error:
         values["problem"] = as_problem(error)
     return await to_thread.run_sync(lambda: page(request, "model", **values))
@@ -66,7 +65,7 @@ def describe_model(
     with context.database.begin() as session:
         model = operations.read_model(session, reference)
         dataset = session.get(Dataset, model.lineage.dataset.id)
-    manifest = context.models.load(model.id).predictor.manifest
+    manifest = handler_of(request).models.load(model.id).predictor.manifest
     fields = predict_form.make_fields(
         manifest.encoder, profiles_of(dataset) if dataset else [], form
     )
@@ -93,12 +92,7 @@ def describe_model(
     }
 
 
-async def _predict(context: Context, body: bytes) -> Any:
+async def _predict(request: Request, body: bytes) -> Any:
     """The very body that the command sends, answered as `/predict` answers it."""
-
-    async def receive() -> Message:
-        return {"type": "http.request", "body": body}
-
-    sent = Request({"type": "http", "headers": [(b"content-length", b"%d" % len(body))]}, receive)
-    response = await answer_body(context, sent, partial(native.parse_body, JSON))
+    response = await handler_of(request).handle_body(body, partial(native.parse_body, JSON))
     return orjson.loads(response.body)

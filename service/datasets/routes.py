@@ -6,6 +6,7 @@ from fastapi import Path, Query, Request
 from service.datasets import operations
 from service.datasets.lookup import find_dataset
 from service.datasets.schemas import (
+    MAX_NAME_LENGTH,
     UNTITLED,
     DatasetQuery,
     DatasetRead,
@@ -42,7 +43,8 @@ async def upload_dataset(
     is a synthetic table; to choose a file of your own, pick `multipart/form-data` as the body.
     """
     async with receive_file(request, context.settings.max_upload_bytes) as upload:
-        name = query.name or upload.name or UNTITLED
+        file_name = (upload.name or "")[:MAX_NAME_LENGTH]
+        name = query.name or file_name or UNTITLED
         return await to_thread.run_sync(
             operations.create_dataset,
             context,

@@ -1,6 +1,6 @@
-"""Who may call: this machine's own programs on loopback, and holders of a key anywhere."""
+"""Access control: API keys, the dashboard's session cookie, and the checks against other sites."""
 
-import hmac
+import hashlib
 import ipaddress
 import re
 import secrets
@@ -10,20 +10,28 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from filelock import FileLock
+from itsdangerous import BadSignature, Signer
+from pydantic import SecretStr
 from starlette.requests import cookie_parser
 
 from service.errors import ForbiddenError, StartupError, UnauthorizedError
 from service.settings import Settings
 
 KEY_FILE = "api-key"
-# The dashboard checks its own pages, so that it can answer with a way to sign in.
-_PUBLIC = re.compile(r"/|/ui/.*|(/v2)?/health/\w+|/docs|/openapi\.json|/static-offline-docs/.*")
-_SESSION = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
-_PREDICTING = re.compile(r"/predict|/v2(/.*)?|/models/[^/]+/invocations")
+# The dashboard's pages count as public here. They check access themselves, so that they can
+# redirect to the sign-in page.
+_PUBLIC_PATHS = re.compile(
+    r"/|/ui/.*|(/v2)?/health/\w+|/docs|/openapi\.json|/static-offline-docs/.*"
+)
+_PREDICTION_PATHS = re.compile(r"/predict|/v2(/.*)?|/models/[^/]+/invocations")
+
+# A request's headers as ASGI gives them, with names in lower case.
+RawHeaders = Mapping[bytes, bytes]
 
 
 def is_public(path: str) -> bool:
-    return _PUBLIC.fullmatch(path) is not None
+    """Whether a path needs no key."""
+    return _PUBLIC_PATHS.fullmatch(path) is not None
 
 
 def is_loopback(host: str) -> bool:
@@ -33,99 +41,129 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-@lru_cache(maxsize=16)
-def _names_this_machine(host_header: bytes) -> bool:
-    return is_loopback(re.sub(r":\d*$", "", host_header.decode("latin-1")))
-
-
 @dataclass(frozen=True)
 class Access:
+    """A server's access policy.
+
+    With a `key`, a request needs a key or a session cookie. Without one, the server listens on
+    loopback, and refuses only the requests that another site's page could make through a browser.
+    """
+
     key: bytes | None
     predict_key: bytes | None
     greeting: str = ""
-    """What the operator must be told about a generated key."""
+    """What to tell the operator at start-up about a generated key."""
 
-    def check(self, path: str, headers: Mapping[bytes, bytes]) -> None:
+    def check(self, path: str, headers: RawHeaders) -> None:
+        """Raise `UnauthorizedError` or `ForbiddenError` unless the request is allowed."""
         if self.key is None:
-            _refuse_other_sites(headers)
+            _refuse_foreign_host(headers)
+            refuse_other_pages(headers)
             return
-        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-        given = given.strip() if scheme.lower() == b"bearer" else b""
-        if self.is_key(given) or is_public(path):
+        token = _bearer_token(headers)
+        if self.is_key(token) or is_public(path):
             return
-        if self.is_predict_key(given):
-            if not _PREDICTING.fullmatch(path):
+        if self.is_predict_key(token):
+            if not _PREDICTION_PATHS.fullmatch(path):
                 raise ForbiddenError("predict_only", "This key may only ask for predictions.")
-        elif not given and self._has_session(headers):
-            # A browser sends the cookie by itself, whichever page made the request.
+        elif not token and self._has_session(headers):
+            # A browser attaches the cookie whichever site's page makes the request.
             refuse_other_pages(headers)
         else:
             detail = "Send a valid key, as the header `Authorization: Bearer KEY`."
             raise UnauthorizedError("unauthorized", detail)
 
-    def is_key(self, given: bytes) -> bool:
-        return self.key is not None and secrets.compare_digest(given, self.key)
+    def is_key(self, token: bytes) -> bool:
+        return self.key is not None and secrets.compare_digest(token, self.key)
 
-    def is_predict_key(self, given: bytes) -> bool:
-        return bool(self.predict_key and secrets.compare_digest(given, self.predict_key))
+    def is_predict_key(self, token: bytes) -> bool:
+        if not self.predict_key:
+            return False
+        return secrets.compare_digest(token, self.predict_key)
 
     @property
     def cookie(self) -> str:
-        """Named after the key, since the servers on all of a host's ports share their cookies."""
-        return f"gradfit-{self._sign('cookie')[:8]}"
+        """The session cookie's name.
+
+        It depends on the key, because servers on different ports of a host share their cookies.
+        """
+        suffix = self._signer("cookie name").get_signature("gradfit").decode()[:8]
+        return f"gradfit-{suffix}"
 
     def session(self, until: float) -> str:
-        """A browser's proof that it was given the key. It holds nothing of the key itself."""
-        return f"{int(until)}.{self._sign(f'session {int(until)}')}"
+        """A session cookie's value: its expiry time, signed with the key."""
+        return self._signer("session").sign(str(int(until))).decode()
 
-    def _has_session(self, headers: Mapping[bytes, bytes]) -> bool:
-        given = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(self.cookie, "")
-        parts = _SESSION.fullmatch(given)
-        if parts is None or (until := int(parts[1])) < time.time():
+    def _has_session(self, headers: RawHeaders) -> bool:
+        cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
+        try:
+            until = self._signer("session").unsign(cookies.get(self.cookie, ""))
+        except BadSignature:
             return False
-        return secrets.compare_digest(given, self.session(until))
+        return int(until) >= time.time()
 
-    def _sign(self, message: str) -> str:
-        return hmac.new(self.key or b"", message.encode(), "sha256").hexdigest()
+    def _signer(self, purpose: str) -> Signer:
+        return Signer(
+            self.key or b"", salt=purpose, key_derivation="hmac", digest_method=hashlib.sha256
+        )
 
 
-def refuse_other_pages(headers: Mapping[bytes, bytes]) -> None:
-    """A browser names the page's origin in every request that could change something."""
-    origin, host = headers.get(b"origin"), headers.get(b"host", b"localhost")
-    # The browser's own word still holds where a proxy has changed `Host`.
+def _bearer_token(headers: RawHeaders) -> bytes:
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    return token.strip() if scheme.lower() == b"bearer" else b""
+
+
+def refuse_other_pages(headers: RawHeaders) -> None:
+    """Refuse a cross-site request. Browsers send `Origin` whenever one could change something."""
+    origin = headers.get(b"origin")
+    # `Sec-Fetch-Site` comes from the browser, so it holds even where a proxy has changed `Host`.
     if origin is None or headers.get(b"sec-fetch-site") == b"same-origin":
         return
-    if origin.partition(b"://")[2].lower() != host.lower():
+    _, _, origin_host = origin.partition(b"://")
+    if origin_host.lower() != headers.get(b"host", b"localhost").lower():
         raise ForbiddenError("cross_site", "Requests from other sites' pages are refused.")
 
 
-def _refuse_other_sites(headers: Mapping[bytes, bytes]) -> None:
-    """A browser lets any page send requests to loopback, or point its own name there."""
-    if not _names_this_machine(headers.get(b"host", b"localhost")):
+def _refuse_foreign_host(headers: RawHeaders) -> None:
+    """Guard against DNS rebinding, in which another site points its name at loopback."""
+    if not _is_loopback_host_header(headers.get(b"host", b"localhost")):
         raise ForbiddenError(
             "foreign_host",
             "Without a key, the service answers only to localhost and loopback addresses. Set "
             "GRADFIT_API_KEY to reach it by another name.",
         )
-    refuse_other_pages(headers)
+
+
+@lru_cache(maxsize=16)
+def _is_loopback_host_header(header: bytes) -> bool:
+    without_port = re.sub(r":\d*$", "", header.decode("latin-1"))
+    return is_loopback(without_port)
 
 
 def configure_access(settings: Settings) -> Access:
-    key, predict_key = (
-        secret.get_secret_value().strip().encode() if secret else None
-        for secret in (settings.api_key, settings.predict_key)
-    )
+    """The policy for these settings. If a key is needed and none is set, one is generated."""
+    key = _secret_bytes(settings.api_key)
+    predict_key = _secret_bytes(settings.predict_key)
     if key and key == predict_key:
         raise StartupError("invalid_setting", "GRADFIT_PREDICT_KEY must differ from the API key.")
-    # A key that only predicts would mean nothing while everything needs none.
-    if key or (is_loopback(settings.host) and not predict_key):
-        return Access(key or None, predict_key)
+    if key:
+        return Access(key, predict_key)
+    # A prediction key would restrict nothing on a server that needs no key.
+    if is_loopback(settings.host) and not predict_key:
+        return Access(None, None)
+
     file = settings.data_dir / KEY_FILE
+    greeting = f"Requests need the API key that is kept in {file}"
     with FileLock(file.with_suffix(".lock")):
         file.touch(mode=0o600)
         file.chmod(0o600)
-        greeting = f"Requests need the API key that is kept in {file}"
-        if not file.read_bytes().strip():
-            file.write_text(f"{secrets.token_urlsafe(32)}\n")
-            greeting += f"\nNew API key, shown this once: {file.read_text().strip()}"
-        return Access(file.read_bytes().strip(), predict_key, greeting)
+        key = file.read_bytes().strip()
+        if not key:
+            key = secrets.token_urlsafe(32).encode()
+            file.write_bytes(key + b"\n")
+            greeting += f"\nNew API key, shown this once: {key.decode()}"
+    return Access(key, predict_key, greeting)
+
+
+def _secret_bytes(secret: SecretStr | None) -> bytes | None:
+    return secret.get_secret_value().strip().encode() if secret else None

@@ -1,12 +1,13 @@
-"""Reading request bodies within their limits, and choosing the type of the answer."""
+"""Request bodies, read within their size limits, and the negotiation of a response's media type."""
 
+import codecs
 from collections.abc import AsyncIterator
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import mimeparse
 import orjson
 from fastapi import Request
-from multipart import parse_options_header
 from pydantic import BaseModel, ValidationError
 
 from models.errors import TooLargeError
@@ -16,64 +17,57 @@ from service.http.problems import invalid_request
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
-def raw_headers(request: Request) -> dict[bytes, bytes]:
-    """`Request.headers` searches them anew for each name, which shows in a small prediction."""
-    return dict(request.scope["headers"])
-
-
 async def stream_within(request: Request, limit: int) -> AsyncIterator[bytes]:
-    """Refuses a declared length at once, and a chunked body as it passes the limit."""
+    """The body's chunks, up to `limit` bytes. A longer declared length is refused unread."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large(limit)
     received = 0
     async for chunk in request.stream():
-        if (received := received + len(chunk)) > limit:
+        received += len(chunk)
+        if received > limit:
             raise too_large(limit)
         yield chunk
+
+
+async def read_within(request: Request, limit: int) -> bytes:
+    """The whole body, which may have at most `limit` bytes."""
+    return b"".join([chunk async for chunk in stream_within(request, limit)])
 
 
 def too_large(limit: int) -> TooLargeError:
     return TooLargeError("body_too_large", f"The body is past the limit of {limit:,} bytes.")
 
 
-async def read_within(request: Request, limit: int) -> bytes:
-    return b"".join([chunk async for chunk in stream_within(request, limit)])
-
-
 def parse_json(body: bytes) -> Any:
-    """Strictly: no NaN, no broken Unicode, and at most 1,024 levels of nesting."""
+    """Parse strict JSON: no NaN, no broken Unicode, and at most 1,024 levels of nesting."""
     try:
-        return orjson.loads(body.removeprefix(b"\xef\xbb\xbf"))
+        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
-        near = error.doc[error.pos : error.pos + 20]
-        hint = " Write a missing number as null." if near.lstrip("-")[:3] in ("NaN", "Inf") else ""
-        detail = f"The body is not valid JSON: {error}, near {near!r}.{hint}"
+        excerpt = error.doc[error.pos : error.pos + 20]
+        detail = f"The body is not valid JSON: {error}, near {excerpt!r}."
+        if excerpt.lstrip("-").startswith(("NaN", "Inf")):
+            detail += " Write a missing number as null."
         raise BadRequestError("invalid_json", detail) from None
 
 
-def validate(schema: type[Schema], given: object) -> Schema:
-    """For input that a route parses by itself."""
+def validate(schema: type[Schema], data: object) -> Schema:
+    """Validate input that a route has parsed itself, with the errors that FastAPI's routes give."""
     try:
-        return schema.model_validate(given)
+        return schema.model_validate(data)
     except ValidationError as error:
-        raise invalid_request(
-            [{**e, "loc": ("request", *e["loc"])} for e in error.errors()]
-        ) from None
+        faults = [{**fault, "loc": ("request", *fault["loc"])} for fault in error.errors()]
+        raise invalid_request(faults) from None
 
 
 @lru_cache(maxsize=64)
 def negotiate(accept: str | None, offered: tuple[str, ...]) -> str:
-    """The offered media type that `Accept` likes best; the first of them, where it has no view."""
-    ranges = [parse_options_header(part) for part in (accept or "*/*").split(",")]
-
-    def quality(media_type: str) -> tuple[str, bool]:
-        for pattern in (media_type, media_type.partition("/")[0] + "/*", "*/*"):
-            for asked, options in ranges:
-                if asked == pattern:
-                    # A quality has one digit before its point, so it can be compared as text.
-                    return options.get("q", "1").rstrip("0."), pattern == media_type
-        return "", False
-
-    if not quality(best := max(offered, key=quality))[0]:
+    """The offered media type that best matches an `Accept` header. The earlier one wins a tie."""
+    if not accept:
+        return offered[0]
+    # mimeparse raises an error for a malformed range, where the other ranges should still count.
+    ranges = [part for part in accept.lower().split(",") if part.split(";")[0].count("/") == 1]
+    # It expects the most preferred type last.
+    best: str = mimeparse.best_match(reversed(offered), ",".join(ranges))
+    if not best:
         raise NotAcceptableError("not_acceptable", f"Accept one of {', '.join(offered)}.")
     return best

@@ -1,9 +1,9 @@
-"""The examples in Swagger UI. Run in order, each works as it stands."""
+"""The examples in Swagger UI. Each works unchanged, if they are run in order."""
 
 from fastapi.openapi.models import Example
 
-from service.datasets.schemas import UNTITLED
-
+# The name that the example table gets, since it is uploaded without one.
+DATASET_NAME = "untitled"
 MODEL_NAME = "rent"
 
 TABLE = """\
@@ -20,7 +20,7 @@ area,rooms,district,rent
 118,5,north,1650
 """
 
-_REQUIRED = {"dataset_id": UNTITLED, "target": "rent"}
+_REQUIRED = {"dataset_id": DATASET_NAME, "target": "rent"}
 
 JOBS = {
     "defaults": Example(summary="A linear model", value={**_REQUIRED, "name": MODEL_NAME}),
@@ -97,6 +97,6 @@ INFERENCES = {
     )
 }
 
-EVALUATIONS = {"example": Example(summary="The example table", value={"dataset_id": UNTITLED})}
+EVALUATIONS = {"example": Example(summary="The example table", value={"dataset_id": DATASET_NAME})}
 
 ALIASES = {"first": Example(summary="The first version", value={"version": 1})}

@@ -1,115 +1,135 @@
-"""In front of FastAPI: an id for each request, the access check, errors, a log line and timings."""
+"""ASGI middleware: request ids with logs and timings, errors as problems, and the access check."""
 
 import itertools
 import logging
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterable
 from functools import cache
-from typing import NoReturn
 
 import structlog
-from fastapi import APIRouter, FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, Histogram
-from starlette.exceptions import HTTPException
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.http.access import Access
 from service.http.problems import problem_response
 from service.runtime.logging import request_id
 
-BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
-# So frequent that a line for each success would cost more than the request, and hide the rest.
-QUIET = re.compile(r"/predict|/v2.*|.*/invocations|/health/\w+|/metrics")
-_USABLE_ID = re.compile(rb"[\w.-]{1,64}")
+DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
+# These routes are called so often that a log line for each success would hide all other lines.
+_FREQUENT_ROUTES = re.compile(r"/predict|/v2.*|.*/invocations|/health/\w+|/metrics")
+_VALID_REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 
 log = structlog.get_logger()
 
 
-class Gateway:
-    def __init__(
-        self,
-        app: FastAPI,
-        access: Access,
-        registry: CollectorRegistry,
-        hottest: Iterable[APIRouter],
-    ) -> None:
-        """Routing and dependency injection cost more than a one-row prediction. So the quiet POST
-        routes of `hottest`, which take only the request and text from its path, are called here."""
-        self._app, self._access = app, access
-        for answered_by_fastapi in (HTTPException, RequestValidationError, Exception):
-            app.add_exception_handler(answered_by_fastapi, _pass_on)
-        self._direct = [
-            route
-            for router in hottest
-            for route in router.routes
-            if isinstance(route, APIRoute)
-            and route.methods == {"POST"}
-            and QUIET.fullmatch(route.path)
-        ]
+class ObservabilityMiddleware:
+    """Middleware that gives each request an id, a log line and a sample in a duration histogram."""
+
+    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
+        self.app = app
         prefix = secrets.token_hex(4).encode()
-        self._ids = (b"%s-%x" % (prefix, number) for number in itertools.count(1))
-        self._durations = Histogram(
+        self._new_ids = (b"%s-%x" % (prefix, number) for number in itertools.count(1))
+        durations = Histogram(
             "gradfit_request_seconds",
             "Time to answer a request",
             ["method", "route", "status"],
-            buckets=BUCKETS,
+            buckets=DURATION_BUCKETS,
             registry=registry,
         )
-        self._recorder = cache(self._make_recorder)
+        # `labels` validates its arguments and takes a lock at every call.
+        self._durations_for = cache(durations.labels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        started, status, headers = time.perf_counter(), 0, dict(scope["headers"])
-        given = headers.get(b"x-request-id")
-        own_id = given if given and _USABLE_ID.fullmatch(given) else next(self._ids)
-        request_id.set(own_id.decode())
+            await self.app(scope, receive, send)
+            return
+        started = time.perf_counter()
+        current_id = self._choose_id(scope)
+        request_id.set(current_id.decode())
+        status = 0
 
-        async def send_with_id(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                added = [(b"x-request-id", own_id), (b"x-content-type-options", b"nosniff")]
-                message["headers"] = [*message.get("headers", ()), *added]
+                message["headers"] = [
+                    *message.get("headers", ()),
+                    (b"x-request-id", current_id),
+                    (b"x-content-type-options", b"nosniff"),
+                ]
             await send(message)
 
         try:
-            self._access.check(scope["path"], headers)
-            for route in self._direct if scope["method"] == "POST" else ():
-                if match := route.path_regex.match(scope["path"]):
-                    scope["route"] = route
-                    response = await route.endpoint(Request(scope, receive), **match.groupdict())
-                    await response(scope, receive, send_with_id)
-                    break
-            else:
-                await self._app(scope, receive, send_with_id)
-        except Exception as error:
-            if status:
-                raise  # too late for a problem: the server cuts the answer short
-            await problem_response(error, scope["path"])(scope, receive, send_with_id)
+            await self.app(scope, receive, send_with_headers)
         finally:
-            record = self._recorder(
-                scope["method"], getattr(scope.get("route"), "path", "other"), status
-            )
-            record(scope["path"], time.perf_counter() - started)
+            self._record(scope, status, time.perf_counter() - started)
 
-    def _make_recorder(self, method: str, route: str, status: int) -> Callable[[str, float], None]:
-        observe = self._durations.labels(method, route, status).observe
-        level = logging.DEBUG if status == 200 and QUIET.fullmatch(route) else logging.INFO
-        is_logged = log.is_enabled_for(level)
+    def _choose_id(self, scope: Scope) -> bytes:
+        """The client's `X-Request-ID` if it is safe to log, and otherwise a new id."""
+        for name, value in scope["headers"]:
+            if name == b"x-request-id" and _VALID_REQUEST_ID.fullmatch(value):
+                return bytes(value)
+        return next(self._new_ids)
 
-        def record(path: str, seconds: float) -> None:
-            observe(seconds)
-            if is_logged:
-                seconds = round(seconds, 4)
-                log.log(level, "request", method=method, path=path, status=status, seconds=seconds)
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        method = scope["method"]
+        # The route's template rather than the path, so that the number of series is bounded.
+        route = getattr(scope.get("route"), "path", "other")
+        self._durations_for(method, route, status).observe(seconds)
+        level = _log_level(route, status)
+        if level is not None:
+            seconds = round(seconds, 4)
+            path = scope["path"]
+            log.log(level, "request", method=method, path=path, status=status, seconds=seconds)
 
-        return record
+
+@cache
+def _log_level(route: str, status: int) -> int | None:
+    """The level of a request's log line, or None if that level is switched off."""
+    is_routine = status == 200 and _FREQUENT_ROUTES.fullmatch(route)
+    level = logging.DEBUG if is_routine else logging.INFO
+    return level if log.is_enabled_for(level) else None
 
 
-async def _pass_on(_request: Request, error: Exception) -> NoReturn:
-    raise error
+class ProblemMiddleware:
+    """Middleware that turns any exception into a problem response.
+
+    An exception handler could not do this: Starlette runs the handler for `Exception` outside all
+    middleware, where the response would get no request id, log line or timing.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self.app(scope, receive, send)
+            return
+        response_started = False
+
+        async def send_and_track(message: Message) -> None:
+            nonlocal response_started
+            response_started = True
+            await send(message)
+
+        try:
+            await self.app(scope, receive, send_and_track)
+        except Exception as error:
+            if response_started:
+                raise  # The status has been sent, so the server can only cut the response short.
+            response = problem_response(error, scope["path"])
+            await response(scope, receive, send)
+
+
+class AccessMiddleware:
+    """Middleware that raises an error for a request that `Access` does not allow."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self.app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            self._access.check(scope["path"], dict(scope["headers"]))
+        await self.app(scope, receive, send)

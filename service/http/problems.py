@@ -1,12 +1,13 @@
-"""Every error as an RFC 9457 problem."""
+"""Errors as RFC 9457 problem responses."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
 import structlog
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
@@ -36,6 +37,12 @@ STATUS_OF: dict[type[GradfitError], int] = {
     errors.StorageFullError: 507,
 }
 
+# These bound the length of the message about an invalid request.
+MAX_FAULTS = 50
+MAX_FIELDS = 10
+MAX_FIELD_NAME_LENGTH = 60
+
+# pydantic puts the branch of a union, such as `literal['auto']`, in an error's location.
 _UNION_BRANCH = re.compile(
     r"constrained-\w+|\w+\[.*\]|float|int|bool|str|EarlyStopping|Range|Choices"
 )
@@ -44,6 +51,8 @@ log = structlog.get_logger()
 
 
 class Problem(BaseModel):
+    """The body of every error response."""
+
     title: str
     status: int
     code: str = Field(description="Stable, for programs")
@@ -52,32 +61,40 @@ class Problem(BaseModel):
     error: str | None = Field(default=None, description="`detail` again, under /v2, as it requires")
 
 
+async def handle_exception(request: Request, error: Exception) -> Response:
+    """The exception handler for the errors that FastAPI would otherwise render in its format."""
+    return problem_response(error, request.scope["path"])
+
+
 def problem_response(error: Exception, path: str) -> Response:
+    """The response for any exception from a request to `path`. Unexpected ones are logged."""
     headers: Mapping[str, str] = {}
     if isinstance(error, HTTPException):
-        status, headers = error.status_code, error.headers or {}
+        status = error.status_code
+        headers = error.headers or {}
         code = HTTPStatus(status).name.lower()
-        known = GradfitError(code, f"{error.detail}. The routes are described at /docs.")
+        cause = GradfitError(code, f"{error.detail}. The routes are described at /docs.")
     else:
-        known = _explain(error)
-        status = STATUS_OF.get(type(known), 500)
+        cause = _as_gradfit_error(error)
+        status = STATUS_OF.get(type(cause), 500)
     if status == 401:
         headers = {"WWW-Authenticate": "Bearer"}
     if status == 413:
-        headers = {"Connection": "close"}  # or the rest of the body would be read and dropped
+        # On a connection that stays open, the server would have to read the rest of the body.
+        headers = {"Connection": "close"}
     problem = Problem(
         title=HTTPStatus(status).phrase,
         status=status,
-        code=known.code,
-        detail=known.detail,
-        errors=known.errors,
-        error=known.detail if path.startswith("/v2") else None,
+        code=cause.code,
+        detail=cause.detail,
+        errors=cause.errors,
+        error=cause.detail if path.startswith("/v2") else None,
     )
     content = problem.model_dump_json(exclude=None if problem.error else {"error"})
     return Response(content, status, headers, MEDIA_TYPE)
 
 
-def _explain(error: Exception) -> GradfitError:
+def _as_gradfit_error(error: Exception) -> GradfitError:
     if isinstance(error, GradfitError):
         return error
     if isinstance(error, RequestValidationError):
@@ -94,13 +111,22 @@ def _explain(error: Exception) -> GradfitError:
 
 
 def invalid_request(faults: Sequence[Mapping[str, Any]]) -> InvalidInputError:
-    by_field: dict[str, dict[str, None]] = {}
-    for fault in faults[:50]:
-        source, *path = fault["loc"]
-        # pydantic also puts the alternatives of a union in the path, such as `literal['auto']`.
-        names = [str(part)[:60] for part in path if not _UNION_BRANCH.fullmatch(str(part))]
-        message = "is not a known field" if fault["type"] == "extra_forbidden" else fault["msg"]
-        field = ".".join(names) or f"the {source}"
-        by_field.setdefault(field, {})[message.removeprefix("Value error, ")] = None
-    sentences = [f"{field}: {', or '.join(messages)}" for field, messages in by_field.items()]
-    return InvalidInputError("invalid_request", "; ".join(sentences[:10]) + ".")
+    """One error that words pydantic's validation errors field by field."""
+    messages_by_field = defaultdict[str, list[str]](list)
+    for fault in faults[:MAX_FAULTS]:
+        messages = messages_by_field[_field_name(fault["loc"])]
+        if fault["type"] == "extra_forbidden":
+            message = "is not a known field"
+        else:
+            message = fault["msg"].removeprefix("Value error, ")
+        if message not in messages:
+            messages.append(message)
+    clauses = [f"{field}: {', or '.join(texts)}" for field, texts in messages_by_field.items()]
+    return InvalidInputError("invalid_request", "; ".join(clauses[:MAX_FIELDS]) + ".")
+
+
+def _field_name(location: Sequence[str | int]) -> str:
+    """A location such as `("body", "model", "l2")` as `model.l2`."""
+    source, *path = map(str, location)
+    names = [part[:MAX_FIELD_NAME_LENGTH] for part in path if not _UNION_BRANCH.fullmatch(part)]
+    return ".".join(names) or f"the {source}"

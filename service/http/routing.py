@@ -1,4 +1,4 @@
-"""Routers whose JSON bodies are bounded and strict, and whose errors are documented."""
+"""The routers that features build on, and the dependency that gives a route its context."""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
@@ -12,32 +12,70 @@ from service.http.context import Context
 
 MAX_JSON_BYTES = 4 * 2**20
 
+RouteHandler = Callable[[Request], Coroutine[Any, Any, Response]]
 
-async def context_of(request: Request) -> Context:
-    context: Context = request.scope["state"]["context"]
+
+async def _get_context(request: Request) -> Context:
+    # Asynchronous, because FastAPI would run a plain function in a thread.
+    context: Context = request.state.context
     return context
 
 
-AppContext = Annotated[Context, Depends(context_of)]
+AppContext = Annotated[Context, Depends(_get_context)]
 
 
-class _ParsedRequest(Request):
+class _StrictJsonRequest(Request):
+    """A request whose body has been read, and is parsed as JSON whatever its Content-Type."""
+
     def __init__(self, original: Request, body: bytes) -> None:
-        # `curl -d` calls everything a form. `http.access` keeps other sites' forms out.
+        # `curl -d` labels every body as a form. Real forms from other sites fail the access check.
         MutableHeaders(scope=original.scope)["content-type"] = "application/json"
         super().__init__(original.scope, original.receive)
-        self._body, self._json = body, parse_json(body)
+        self._content = body
+        self._document = parse_json(body)
+
+    async def body(self) -> bytes:
+        return self._content
+
+    async def json(self) -> Any:
+        return self._document
 
 
 class StrictJsonRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    """A route whose body, if it declares one, must be strict JSON of at most `MAX_JSON_BYTES`."""
+
+    def get_route_handler(self) -> RouteHandler:
         handle = super().get_route_handler()
+        if not self.body_field:
+            return handle
 
         async def parse_then_handle(request: Request) -> Response:
-            return await handle(_ParsedRequest(request, await read_within(request, MAX_JSON_BYTES)))
+            body = await read_within(request, MAX_JSON_BYTES)
+            return await handle(_StrictJsonRequest(request, body))
 
-        return parse_then_handle if self.body_field else handle
+        return parse_then_handle
+
+
+class PlainRoute(APIRoute):
+    """A route without dependency injection, which would cost as much as a one-row prediction.
+
+    Its endpoint is asynchronous, takes the request and the path's parameters as strings, and
+    returns a `Response`. It appears in the OpenAPI document like any other route.
+    """
+
+    def get_route_handler(self) -> RouteHandler:
+        async def handle(request: Request) -> Response:
+            response: Response = await self.endpoint(request, **request.path_params)
+            return response
+
+        return handle
 
 
 def feature_router(prefix: str, tag: str) -> APIRouter:
+    """A router for a feature's ordinary routes."""
     return APIRouter(prefix=prefix, tags=[tag], route_class=StrictJsonRoute)
+
+
+def plain_router(prefix: str, tag: str) -> APIRouter:
+    """A router for routes that parse their requests themselves. See `PlainRoute`."""
+    return APIRouter(prefix=prefix, tags=[tag], route_class=PlainRoute)

@@ -83,7 +83,7 @@ async def follow(
     """The events after epoch `sent`. They stop short of `end` if the server is stopping."""
     reported, may_restart = None, True
     while not context.notifications.closed:
-        change = context.notifications.next()
+        change = context.notifications.next_change()
         try:
             job, history, restart = await to_thread.run_sync(
                 _look, context, job_id, sent, points, may_restart
@@ -102,7 +102,7 @@ async def follow(
             continue
         if job.status not in ACTIVE:
             # Whoever has seen the job succeed must get its model when asking by name.
-            context.models.forget_references()
+            context.notifications.record_change()
             yield ServerSentEvent(event=END, id=END, data=job)
             return
         deadline = time.monotonic() + MOST_PAUSE_SECONDS

@@ -34,11 +34,11 @@ async def once_ended(
                 return None
             if work.status == "succeeded":
                 # Whoever has seen it succeed must get its model when asking by name.
-                context.models.forget_references()
+                context.notifications.record_change()
             return present(work)
 
     while True:
-        change = context.notifications.next()
+        change = context.notifications.next_change()
         if (shown := await to_thread.run_sync(look)) is not None:
             return shown
         await context.notifications.wait(change, deadline)

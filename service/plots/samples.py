@@ -15,7 +15,7 @@ from models.target import Label
 from service.datasets.stored import StoredDataset
 from service.plots.origins import as_trained, own_dataset
 from service.predictions.cache import process_model_cache
-from service.predictions.schemas import Options
+from service.predictions.schemas import PredictionOptions
 from service.predictions.stored import no_known_target, score_span
 from service.registry.schemas import ModelRead
 
@@ -61,7 +61,7 @@ def draw_sample(model: ModelRead, dataset: str | None) -> Sample:
         truth = source.truth(manifest.target, slice(0, len(rows)))
         if not (known := ~np.isnan(truth)).any():
             raise no_known_target(target)
-        responses = score_span(source, served, slice(0, len(rows)), Options()).responses
+        responses = score_span(source, served, slice(0, len(rows)), PredictionOptions()).y_pred
     except InvalidInputError as error:
         raise _renumbered(error, rows) from None
 

@@ -1,4 +1,4 @@
-"""Loaded models, so that a prediction touches neither the database nor the disk."""
+"""The cache of loaded models, so that a prediction touches neither the database nor the disk."""
 
 import asyncio
 import functools
@@ -9,7 +9,7 @@ import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pandas  # noqa: F401 - or pyarrow would import it during the first request
+import pandas  # noqa: F401 - pyarrow would otherwise import it during the first request
 import sqlalchemy as sa
 from anyio import to_thread
 from cachetools import FIFOCache, LRUCache
@@ -17,6 +17,7 @@ from cachetools import FIFOCache, LRUCache
 from models import artifact
 from models.predictor import Predictor
 from service.db.engine import Database
+from service.http.context import Notifications
 from service.ingest import Parsing
 from service.predictions.json_input import JsonReader
 from service.registry import files
@@ -24,98 +25,133 @@ from service.registry.lookup import find_model
 from service.runtime.resources import resources
 from service.storage.backends import Storage
 
-# Bounds how long a name can lag if the hint about its change is lost.
-REFERENCE_SECONDS = 0.5
+# How long a reference may keep its old meaning if the notification of a change is lost.
+REFERENCE_TTL_SECONDS = 0.5
 MAX_REFERENCES = 10_000
-# Python objects outweigh their JSON, and even the smallest model has some.
+# A loaded model's size is estimated from its files. Python objects are about this many times as
+# large as their JSON, and every model has a fixed overhead.
 MANIFEST_EXPANSION = 10
-SMALLEST_ENTRY = 64 * 1024
-# The most cells of a request that the event loop will read, if some of them have to be converted.
-INLINE_CELLS = 2000
+MODEL_OVERHEAD_BYTES = 64 * 1024
+# A request whose values need converting is read on the event loop only up to this many cells.
+MAX_INLINE_CELLS = 2000
 
 
 @dataclass(frozen=True)
 class ServedModel:
+    """A registered model, loaded and ready to predict."""
+
     id: str
     name: str
     version: int
     predictor: Predictor
     parsing: Parsing
+    """How its training file was read, which also applies to files sent for prediction."""
     json_reader: JsonReader
     size: int
+    """Its estimated size in memory, in bytes."""
 
 
-class Resolved(NamedTuple):
+class _Resolution(NamedTuple):
+    """The model that a reference meant at one moment."""
+
     model_id: str
-    asked: float
+    resolved_at: float
     model: weakref.ref[ServedModel]
-    """Spares the hot path a lock and a second look-up, and keeps nothing in memory."""
+    """It saves a locked look-up by id, and is weak so that an evicted model is freed."""
 
 
 class ModelCache:
+    """An LRU cache of loaded models by id, with a short-lived cache of what references mean.
+
+    A model never changes, but a reference such as `name@alias` can move to another model. So a
+    reference is resolved again after any change to the database, and at its time to live.
+    """
+
     def __init__(
-        self, database: Database, storage: Storage, room: int, most_cells: float = INLINE_CELLS
+        self,
+        database: Database,
+        storage: Storage,
+        max_bytes: int,
+        notifications: Notifications,
+        max_converted_cells: float = MAX_INLINE_CELLS,
     ) -> None:
-        self._database, self._storage, self._most_cells = database, storage, most_cells
-        # One model larger than the whole cache is still kept, alone.
-        self._models = LRUCache[str, ServedModel](room, lambda model: min(model.size, room))
-        # Reading this kind changes nothing in it, and so needs no lock.
-        self._references = FIFOCache[str, Resolved](MAX_REFERENCES)
-        self._changed = 0.0
+        self._database = database
+        self._storage = storage
+        self._notifications = notifications
+        self._max_converted_cells = max_converted_cells
+        # Sizes are capped, so that a model larger than the whole cache is still kept, alone.
+        self._models = LRUCache[str, ServedModel](
+            max_bytes, getsizeof=lambda model: min(model.size, max_bytes)
+        )
+        # Unlike an LRU cache, a FIFO cache is not changed by a read, so reads need no lock.
+        self._resolutions = FIFOCache[str, _Resolution](MAX_REFERENCES)
         self._lock = threading.Lock()
-        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._loading_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def get(self, reference: str) -> ServedModel:
-        """Of many requests that miss at once, one asks the database and the rest wait for it."""
-        if model := self._peek(reference):
+        """The model that a reference means. Concurrent misses share one database query."""
+        if model := self._get_if_fresh(reference):
             return model
-        async with self._turns.setdefault(reference, asyncio.Lock()):
-            return self._peek(reference) or await to_thread.run_sync(self.load, reference)
-
-    def _peek(self, reference: str) -> ServedModel | None:
-        fresh_since = max(self._changed, time.monotonic() - REFERENCE_SECONDS)
-        known = self._known(reference)
-        return known.model() if known and known.asked > fresh_since else None
-
-    def _known(self, reference: str) -> Resolved | None:
-        try:
-            return self._references[reference]  # `get` looks twice, so it may meet an eviction
-        except KeyError:
-            return None
+        async with self._loading_locks.setdefault(reference, asyncio.Lock()):
+            if model := self._get_if_fresh(reference):
+                return model
+            return await to_thread.run_sync(self.load, reference)
 
     def load(self, reference: str) -> ServedModel:
-        """Ask the database what the reference means. While it is away, the last answer holds."""
-        asked = time.monotonic()
+        """Resolve a reference in the database. During an outage, its last meaning is used."""
+        resolved_at = time.monotonic()
         try:
             with self._database.begin() as session:
                 model_id = find_model(session, reference).id
         except sa.exc.OperationalError:
-            if not (known := self._known(reference)):
+            previous = self._last_resolution(reference)
+            if previous is None:
                 raise
-            model_id, asked = known.model_id, time.monotonic()
+            model_id = previous.model_id
+            # The failure may have taken longer than the time to live.
+            resolved_at = time.monotonic()
         model = self.by_id(model_id)
         with self._lock:
-            self._references[reference] = Resolved(model_id, asked, weakref.ref(model))
+            self._resolutions[reference] = _Resolution(model_id, resolved_at, weakref.ref(model))
         return model
 
     def by_id(self, model_id: str) -> ServedModel:
-        """For work under way, which has already found that the model exists."""
+        """The model with this id. If it is cached, nothing checks that it still exists."""
         with self._lock:
             model = self._models.get(model_id)
         return model or self._read(model_id)
 
-    def forget_references(self) -> None:
-        self._changed = time.monotonic()
+    def _get_if_fresh(self, reference: str) -> ServedModel | None:
+        fresh_since = max(self._notifications.last_change, time.monotonic() - REFERENCE_TTL_SECONDS)
+        resolution = self._last_resolution(reference)
+        if resolution is None or resolution.resolved_at <= fresh_since:
+            return None
+        return resolution.model()
+
+    def _last_resolution(self, reference: str) -> _Resolution | None:
+        # Not `get`, which tests for the key first: another thread could then evict it.
+        try:
+            return self._resolutions[reference]
+        except KeyError:
+            return None
 
     def _read(self, model_id: str) -> ServedModel:
         with self._database.begin() as session:
             row = find_model(session, model_id, with_card=True)
         stored = files.fetch(self._storage, model_id)
-        size = SMALLEST_ENTRY + MANIFEST_EXPANSION * len(stored.manifest) + len(stored.weights)
         predictor = artifact.load(stored)
-        reader = JsonReader(predictor.manifest.encoder, self._most_cells)
-        parsing = Parsing.model_validate(row.card["parsing"])
-        model = ServedModel(row.id, row.name, row.version, predictor, parsing, reader, size)
+        size = (
+            MODEL_OVERHEAD_BYTES + MANIFEST_EXPANSION * len(stored.manifest) + len(stored.weights)
+        )
+        model = ServedModel(
+            id=row.id,
+            name=row.name,
+            version=row.version,
+            predictor=predictor,
+            parsing=Parsing.model_validate(row.card["parsing"]),
+            json_reader=JsonReader(predictor.manifest.encoder, self._max_converted_cells),
+            size=size,
+        )
         with self._lock:
             self._models[model_id] = model
         return model
@@ -123,6 +159,8 @@ class ModelCache:
 
 @functools.cache
 def process_model_cache() -> ModelCache:
-    """An assistant's cache. It hears of no changes, so it is never asked through `get`."""
+    """A child process's cache. No notifications reach it, so use `load` or `by_id`, not `get`."""
     settings, database, storage = resources()
-    return ModelCache(database, storage, settings.model_cache_bytes, most_cells=math.inf)
+    return ModelCache(
+        database, storage, settings.model_cache_bytes, Notifications(), max_converted_cells=math.inf
+    )

@@ -10,47 +10,54 @@ from models.errors import InvalidInputError, quote_names
 from service.http.bodies import parse_json, validate
 from service.http.examples import INVOCATIONS, TABLE
 from service.http.openapi import reference
-from service.http.routing import context_of, feature_router
+from service.http.routing import plain_router
 from service.predictions import native
 from service.predictions.cache import ServedModel
-from service.predictions.handler import Question, answer_body, answer_file
+from service.predictions.handler import ScoringRequest, handler_of
 from service.predictions.json_input import Input
-from service.predictions.outputs import CSV, JSON, write_reply
-from service.predictions.schemas import Cell, FileQuery, Options, PredictionRead
+from service.predictions.outputs import CSV, JSON, encode_response
+from service.predictions.schemas import Cell, FileQuery, PredictionOptions, PredictionRead
 from service.registry.routes import Reference
 
-Table = list[dict[str, Cell] | list[Cell] | Cell] | dict[str, list[Cell] | Cell]
+RowsOrColumns = list[dict[str, Cell] | list[Cell] | Cell] | dict[str, list[Cell] | Cell]
 
-router = feature_router("", "compatible protocols")
-
-
-class Parameters(Options, extra="forbid", frozen=True):
-    pass
+inference_router = plain_router("", "compatible protocols")
 
 
-class Split(BaseModel):
+class InvocationParams(PredictionOptions, extra="forbid", frozen=True):
+    """The options of /predict, as an invocation's `params`."""
+
+
+class DataframeSplit(BaseModel):
+    """A table in pandas' `split` orientation: the columns' names, and the rows as lists."""
+
     columns: list[str] | None = None
     data: list[Annotated[list[Cell], SkipValidation]]
 
 
 class Invocation(BaseModel, extra="forbid"):
-    """One of the four layouts. Rows without names hold the model's inputs in their order."""
+    """A request in one of four layouts. Rows without names hold the model's inputs in order."""
 
-    dataframe_split: Split | None = None
+    dataframe_split: DataframeSplit | None = None
     dataframe_records: Annotated[list[dict[str, Cell]] | None, SkipValidation] = None
-    instances: Annotated[Table | None, SkipValidation] = None
-    inputs: Annotated[Table | None, SkipValidation] = None
-    params: Parameters | None = Field(default=None, description="The options of /predict")
+    instances: Annotated[RowsOrColumns | None, SkipValidation] = None
+    inputs: Annotated[RowsOrColumns | None, SkipValidation] = None
+    params: InvocationParams | None = Field(default=None, description="The options of /predict")
 
     @model_validator(mode="after")
-    def _one_layout(self) -> Self:
-        layouts = (self.dataframe_split, self.dataframe_records, self.instances, self.inputs)
-        if sum(layout is not None for layout in layouts) != 1:
+    def _require_one_layout(self) -> Self:
+        if len(self.layouts()) != 1:
             raise ValueError("give one of dataframe_split, dataframe_records, instances and inputs")
         return self
 
+    def layouts(self) -> list[Any]:
+        """The rows or columns in each layout that the request uses."""
+        split_rows = self.dataframe_split.data if self.dataframe_split else None
+        layouts = (split_rows, self.dataframe_records, self.instances, self.inputs)
+        return [layout for layout in layouts if layout is not None]
 
-@router.post(
+
+@inference_router.post(
     "/models/{ref}/invocations",
     summary="Predict, by MLflow's scoring protocol",
     response_model=PredictionRead,
@@ -65,39 +72,47 @@ class Invocation(BaseModel, extra="forbid"):
     },
 )
 async def invoke(request: Request, ref: Reference) -> Response:
-    context = await context_of(request)
+    handler = handler_of(request)
     if request.headers.get("content-type", "").startswith((CSV, "application/csv")):
-        return await answer_file(
-            context, request, partial(native.parse_file, JSON, FileQuery(model=ref))
-        )
-    return await answer_body(context, request, partial(_parse, ref))
+        parse = partial(native.parse_file, JSON, FileQuery(model=ref))
+        return await handler.handle_file(request, parse)
+    return await handler.handle_request(request, partial(_parse_body, ref))
 
 
-def _parse(ref: str, body: bytes) -> Question:
-    request = validate(Invocation, parse_json(body))
-    options, split = request.params or Options(), request.dataframe_split
-    layouts = (split and split.data, request.dataframe_records, request.instances, request.inputs)
-    data: Any = next((layout for layout in layouts if layout is not None), None)
-
-    def read(model: ServedModel) -> Input:
-        if isinstance(data, dict):
-            columns = {name: v if isinstance(v, list) else [v] for name, v in data.items()}
-            return model.json_reader.read(None, columns, options.id_column)
-        inputs = [column.name for column in model.predictor.manifest.encoder.inputs]
-        names = (split and split.columns) or inputs
-        rows = [_named(row, names) for row in data] if isinstance(data, list) else data
-        return model.json_reader.read(rows, None, options.id_column)
-
-    return Question(ref, options, read, partial(write_reply, media_type=JSON))
+def _parse_body(ref: str, body: bytes) -> ScoringRequest:
+    invocation = validate(Invocation, parse_json(body))
+    options = invocation.params or PredictionOptions()
+    read_inputs = partial(_read_inputs, invocation, options.id_column)
+    return ScoringRequest(ref, options, read_inputs, partial(encode_response, media_type=JSON))
 
 
-def _named(row: Any, names: list[str]) -> Any:
+def _read_inputs(invocation: Invocation, id_column: str | None, model: ServedModel) -> Input:
+    (data,) = invocation.layouts()
+    if isinstance(data, dict):
+        columns = {name: _as_list(values) for name, values in data.items()}
+        return model.json_reader.read(None, columns, id_column)
+    if invocation.dataframe_split and invocation.dataframe_split.columns:
+        names = invocation.dataframe_split.columns
+    else:
+        names = [column.name for column in model.predictor.manifest.encoder.inputs]
+    # Anything but a list is left for the reader to refuse.
+    if isinstance(data, list):
+        data = [_as_record(row, names) for row in data]
+    return model.json_reader.read(data, None, id_column)
+
+
+def _as_record(row: Any, names: list[str]) -> dict[str, Any]:
     if isinstance(row, dict):
         return row
-    cells = row if isinstance(row, list) else [row]
+    cells = _as_list(row)
     if len(cells) != len(names):
         raise InvalidInputError(
             "invalid_request",
             f"A row has {len(cells)} values, for the {len(names)} columns {quote_names(names)}.",
         )
     return dict(zip(names, cells, strict=True))
+
+
+def _as_list(values: Any) -> list[Any]:
+    """MLflow lets a single value stand for a list of one."""
+    return values if isinstance(values, list) else [values]

@@ -1,6 +1,5 @@
-"""gradfit's own protocol: JSON rows or columns, or a file."""
+"""gradfit's native prediction protocol: JSON rows or columns, or a file."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,47 +12,57 @@ from models.columns import Column
 from service.http.bodies import parse_json, validate
 from service.ingest import read_columns
 from service.predictions.cache import ServedModel
-from service.predictions.handler import Question
+from service.predictions.handler import ScoringRequest
 from service.predictions.json_input import Input
-from service.predictions.outputs import write_reply
+from service.predictions.outputs import encode_response
 from service.predictions.schemas import FileQuery, PredictRequest
 from service.runtime.pool import reading_limits
 from service.runtime.resources import resources
 
-# A file's rows are held in memory, unlike an upload's, so it may expand only this far.
-EXPANSION = 8
+# Unlike an uploaded dataset, a file to predict for is held in memory. So it may unpack to only
+# this many times the limit on a request.
+MAX_EXPANSION = 8
 
 
-def parse_body(media_type: str, body: bytes) -> Question:
+def parse_body(media_type: str, body: bytes) -> ScoringRequest:
+    """Parse a JSON request, whose response is to have `media_type`."""
     request = validate(PredictRequest, parse_json(body))
 
-    def read(model: ServedModel) -> Input:
+    def read_inputs(model: ServedModel) -> Input:
         return model.json_reader.read(request.rows, request.columns, request.id_column)
 
-    return Question(request.model, request, read, partial(write_reply, media_type=media_type))
+    encode = partial(encode_response, media_type=media_type)
+    return ScoringRequest(request.model, request, read_inputs, encode)
 
 
-def parse_file(media_type: str, query: FileQuery, path: Path) -> Question:
-    def read(model: ServedModel) -> Input:
-        settings, inputs = resources().settings, model.predictor.manifest.encoder.inputs
-        room = min(settings.max_decoded_bytes, EXPANSION * settings.max_predict_bytes)
-        limits = replace(reading_limits(settings), max_decoded_bytes=room)
-        name = query.id_column
-        wanted = list(inputs)
-        if name is not None and name not in (column.name for column in inputs):
-            wanted.append(Column(name=name, type="text"))
-        table, warnings = read_columns(path, wanted, query, limits, model.parsing)
-        ids = None if name is None else _ids(table[name])
-        return Input(batch_from_table(table, inputs), ids, warnings)
-
-    return Question(query.model, query, read, partial(write_reply, media_type=media_type))
+def parse_file(media_type: str, query: FileQuery, path: Path) -> ScoringRequest:
+    """Parse a request that sends a file, whose response is to have `media_type`."""
+    encode = partial(encode_response, media_type=media_type)
+    return ScoringRequest(query.model, query, partial(_read_file, path, query), encode)
 
 
-def _ids(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Whole numbers, if that changes how none of them is written."""
-    with suppress(pa.ArrowInvalid):
-        if pa.types.is_string(cells.type):
-            numbers = cells.cast(pa.int64())
-            if pc.all(pc.equal(numbers.cast(pa.string()), cells)).as_py():
-                return numbers
-    return cells
+def _read_file(path: Path, query: FileQuery, model: ServedModel) -> Input:
+    settings = resources().settings
+    max_bytes = min(settings.max_decoded_bytes, MAX_EXPANSION * settings.max_predict_bytes)
+    limits = replace(reading_limits(settings), max_decoded_bytes=max_bytes)
+
+    features = model.predictor.manifest.encoder.inputs
+    wanted = list(features)
+    id_column = query.id_column
+    if id_column is not None and all(column.name != id_column for column in features):
+        wanted.append(Column(name=id_column, type="text"))
+    table, warnings = read_columns(path, wanted, query, limits, model.parsing)
+    ids = None if id_column is None else _as_integers_if_lossless(table[id_column])
+    return Input(batch_from_table(table, features), ids, warnings)
+
+
+def _as_integers_if_lossless(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text ids as integers, unless that would change how one is written, as it would for `007`."""
+    if not pa.types.is_string(ids.type):
+        return ids
+    try:
+        integers = ids.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return ids
+    is_lossless = pc.all(pc.equal(integers.cast(pa.string()), ids)).as_py()
+    return integers if is_lossless else ids

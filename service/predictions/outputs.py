@@ -1,9 +1,8 @@
-"""Scored rows as JSON, or as a table in a file format."""
+"""The native protocol's responses: scored rows as JSON, or as a CSV, Parquet or Arrow table."""
 
 import io
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +14,12 @@ import pyarrow.parquet
 
 from models.errors import GradfitWarning
 from service.datasets.files import as_json_rows
-from service.predictions.scoring import Scored
+from service.predictions.scoring import ScoredBatch
 
-JSON, CSV = "application/json", "text/csv"
-PARQUET, ARROW = "application/vnd.apache.parquet", "application/vnd.apache.arrow.stream"
+JSON = "application/json"
+CSV = "text/csv"
+PARQUET = "application/vnd.apache.parquet"
+ARROW = "application/vnd.apache.arrow.stream"
 WRITERS: dict[str, Callable[..., Any]] = {
     CSV: pyarrow.csv.CSVWriter,
     PARQUET: pyarrow.parquet.ParquetWriter,
@@ -26,96 +27,123 @@ WRITERS: dict[str, Callable[..., Any]] = {
     ARROW: pa.ipc.new_stream,
     "application/vnd.apache.arrow.file": pa.ipc.new_file,
 }
-MAX_WARNINGS_HEADER = 3000
-# What a spreadsheet would run: a leading sign, unless the cell is a plain number.
-_FORMULA, _NUMBER = r"^[=+\-@\t\r]", r"^[+-]?[0-9.]+$"
+MAX_WARNINGS_HEADER_BYTES = 3000
+# A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
+_FORMULA_START = r"^[=+\-@\t\r]"
+_PLAIN_NUMBER = r"^[+-]?[0-9.]+$"
 
 
-class Reply(NamedTuple):
+class EncodedResponse(NamedTuple):
+    """A response's body and headers, in a form that a pool process can send back."""
+
     content: bytes
     media_type: str = JSON
     headers: dict[str, str] | None = None
 
 
-def dump_json(answer: object) -> Reply:
-    return Reply(orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY))
+def encode_response(result: ScoredBatch, media_type: str) -> EncodedResponse:
+    """The response in `media_type`, which is JSON or one of `WRITERS`."""
+    if media_type == JSON:
+        return encode_json(as_json(result))
+    writer = StreamingTableWriter(media_type)
+    content = writer.write(as_table(result)) + writer.close()
+    return EncodedResponse(content, media_type, table_headers(result.model.id, result.warnings))
 
 
-def as_json(scored: Scored) -> dict[str, Any]:
-    manifest = scored.model.predictor.manifest
-    answer: dict[str, Any] = {"model_id": scored.model.id, "predictions": scored.responses.ravel()}
-    if scored.chosen is not None and (classes := manifest.target.classes):
-        answer["predictions"] = [classes[index] for index in scored.chosen.tolist()]
-        answer["classes"] = classes
-        answer["probabilities"] = np.ascontiguousarray(scored.responses)
-    if isinstance(scored.ids, pa.Array | pa.ChunkedArray):
-        answer["ids"] = [row["id"] for row in as_json_rows(pa.table({"id": scored.ids}))]
-    elif scored.ids is not None:
-        answer["ids"] = scored.ids
-    if scored.intervals is not None:
-        answer["intervals"] = scored.intervals
-    if scored.explanation:
+def encode_json(document: object) -> EncodedResponse:
+    """A JSON response. The document may hold contiguous NumPy arrays."""
+    return EncodedResponse(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def as_json(result: ScoredBatch) -> dict[str, Any]:
+    """The fields of `PredictionRead`, with numbers left in NumPy arrays for speed."""
+    manifest = result.model.predictor.manifest
+    classes = manifest.target.classes
+    document: dict[str, Any] = {"model_id": result.model.id}
+    if classes and result.class_indices is not None:
+        document["predictions"] = [classes[index] for index in result.class_indices.tolist()]
+        document["classes"] = classes
+        document["probabilities"] = np.ascontiguousarray(result.y_pred)
+    else:
+        document["predictions"] = result.y_pred.ravel()
+    if result.ids is not None:
+        document["ids"] = _ids_as_list(result.ids)
+    if result.intervals is not None:
+        document["intervals"] = result.intervals
+    if result.explanation:
         names = [column.name for column in manifest.encoder.inputs]
-        rows = scored.explanation.contributions.tolist()
-        answer["base_values"] = scored.explanation.base_values
-        answer["contributions"] = [dict(zip(names, row, strict=True)) for row in rows]
-    answer["warnings"] = [warning.model_dump() for warning in scored.warnings]
-    return answer
+        rows = result.explanation.contributions.tolist()
+        document["base_values"] = result.explanation.base_values
+        document["contributions"] = [dict(zip(names, row, strict=True)) for row in rows]
+    document["warnings"] = [warning.model_dump() for warning in result.warnings]
+    return document
 
 
-def as_table(scored: Scored) -> pa.Table:
-    manifest = scored.model.predictor.manifest
-    columns: dict[str, Any] = {"prediction": scored.responses[:, 0]}
-    if classes := manifest.target.classes:
-        columns["prediction"] = pa.array(classes).take(scored.chosen)
-        columns |= {f"probability_{c}": p for c, p in zip(classes, scored.responses.T, strict=True)}
-    if scored.intervals is not None:
-        columns["lower"], columns["upper"] = scored.intervals.T
-    if scored.explanation:
-        columns["base_value"] = scored.explanation.base_values
-        by_column = zip(manifest.encoder.inputs, scored.explanation.contributions.T, strict=True)
-        columns |= {f"contribution_{column.name}": values for column, values in by_column}
-    if (name := scored.options.id_column) is not None:
-        columns = {f"id_{name}" if name in columns else name: _as_array(scored.ids), **columns}
+def as_table(result: ScoredBatch) -> pa.Table:
+    """The results as a table, with one row for each input row."""
+    manifest = result.model.predictor.manifest
+    classes = manifest.target.classes
+    columns: dict[str, Any] = {}
+    if classes:
+        columns["prediction"] = pa.array(classes).take(result.class_indices)
+        for label, probabilities in zip(classes, result.y_pred.T, strict=True):
+            columns[f"probability_{label}"] = probabilities
+    else:
+        columns["prediction"] = result.y_pred[:, 0]
+    if result.intervals is not None:
+        columns["lower"], columns["upper"] = result.intervals.T
+    if result.explanation:
+        columns["base_value"] = result.explanation.base_values
+        contributions = result.explanation.contributions.T
+        for column, values in zip(manifest.encoder.inputs, contributions, strict=True):
+            columns[f"contribution_{column.name}"] = values
+    id_name = result.options.id_column
+    if id_name is not None:
+        if id_name in columns:
+            id_name = f"id_{id_name}"
+        columns = {id_name: _ids_as_array(result.ids), **columns}
     return pa.table(columns)
 
 
-def _as_array(ids: Any) -> pa.Array | pa.ChunkedArray:
+def _ids_as_list(ids: Any) -> Any:
+    if isinstance(ids, pa.Array | pa.ChunkedArray):
+        return [row["id"] for row in as_json_rows(pa.table({"id": ids}))]
+    return ids
+
+
+def _ids_as_array(ids: Any) -> pa.Array | pa.ChunkedArray:
     if not isinstance(ids, Sequence):
         return ids
-    with suppress(pa.ArrowException, OverflowError):  # JSON lets types be mixed
+    try:
         return pa.array(ids)
-    return pa.array([None if value is None else str(value) for value in ids], pa.string())
-
-
-def write_reply(scored: Scored, media_type: str) -> Reply:
-    if media_type == JSON:
-        return dump_json(as_json(scored))
-    writer = TableWriter(media_type)
-    content = writer.write(as_table(scored)) + writer.close()
-    return Reply(content, media_type, table_headers(scored.model.id, scored.warnings))
+    except (pa.ArrowException, OverflowError):
+        # JSON may mix types in a column, or hold integers too large for Arrow.
+        return pa.array([None if value is None else str(value) for value in ids], pa.string())
 
 
 def table_headers(model_id: str, warnings: list[GradfitWarning]) -> dict[str, str]:
-    """What a JSON answer has beside its rows. The warnings are ASCII, and as many as fit."""
+    """The headers that carry the model's id, and as many warnings as fit, beside a table."""
     listed = [warning.model_dump() for warning in warnings]
-    while len(json.dumps(listed)) > MAX_WARNINGS_HEADER:
+    # The standard library's encoder escapes everything outside ASCII, as a header requires.
+    while len(json.dumps(listed)) > MAX_WARNINGS_HEADER_BYTES:
         listed.pop()
     return {"Gradfit-Model-Id": model_id, "Gradfit-Warnings": json.dumps(listed)}
 
 
-class TableWriter:
-    """Gives back a file's bytes piece by piece, as its tables are written."""
+class StreamingTableWriter:
+    """An incremental encoder of one table file. Each call returns the file's next bytes."""
 
     def __init__(self, media_type: str) -> None:
-        self._media_type, self._sink = media_type, io.BytesIO()
+        self._media_type = media_type
+        self._sink = io.BytesIO()
         self._writer: Any = None
 
     def write(self, table: pa.Table) -> bytes:
         if self._media_type == CSV:
-            names = _inert(pa.array(table.column_names)).to_pylist()
-            table = pa.table([_inert(column) for column in table.columns], names)
-        self._writer = self._writer or WRITERS[self._media_type](self._sink, table.schema)
+            names = _escape_formulas(pa.array(table.column_names)).to_pylist()
+            table = pa.table([_escape_formulas(column) for column in table.columns], names)
+        if self._writer is None:
+            self._writer = WRITERS[self._media_type](self._sink, table.schema)
         self._writer.write_table(table)
         return self._drain()
 
@@ -124,18 +152,18 @@ class TableWriter:
         return self._drain()
 
     def _drain(self) -> bytes:
-        # Arrow's writers count their own position, so the sink may be emptied under them.
+        # Arrow's writers track their position themselves, so emptying the sink does no harm.
         written = self._sink.getvalue()
         self._sink.seek(0)
         self._sink.truncate()
         return written
 
 
-def _inert(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def _escape_formulas(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
     if not pa.types.is_string(cells.type):
         return cells
-    formula, number = (pc.match_substring_regex(cells, pattern) for pattern in (_FORMULA, _NUMBER))
-    return pc.if_else(
-        pc.and_not(formula, number), pc.binary_join_element_wise("'", cells, ""), cells
-    )
+    starts_like_formula = pc.match_substring_regex(cells, _FORMULA_START)
+    is_number = pc.match_substring_regex(cells, _PLAIN_NUMBER)
+    escaped = pc.binary_join_element_wise("'", cells, "")
+    return pc.if_else(pc.and_not(starts_like_formula, is_number), escaped, cells)

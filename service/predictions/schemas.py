@@ -11,7 +11,7 @@ from service.registry.names import REFERENCE
 Cell = bool | float | str | None
 
 
-class Options(BaseModel, frozen=True):
+class PredictionOptions(BaseModel, frozen=True):
     """What to answer, beyond the predictions."""
 
     explain: bool = Field(default=False, description="Add each column's contribution")
@@ -30,7 +30,7 @@ class Options(BaseModel, frozen=True):
     id_column: str | None = Field(default=None, description="A column to carry into the answer")
 
 
-class PredictRequest(Options, extra="forbid", frozen=True):
+class PredictRequest(PredictionOptions, extra="forbid", frozen=True):
     """Give either `rows` or `columns`. Columns are matched by name, and others are ignored."""
 
     model: str = Field(description=REFERENCE)
@@ -45,11 +45,11 @@ class PredictRequest(Options, extra="forbid", frozen=True):
         return self
 
 
-class FileQuery(Options, ReadOptions, frozen=True):
+class FileQuery(PredictionOptions, ReadOptions, frozen=True):
     model: str
 
 
-class DatasetQuery(Options, extra="forbid", frozen=True):
+class DatasetPredictionQuery(PredictionOptions, extra="forbid", frozen=True):
     dataset_id: str = Field(description="A dataset's id, or its name for the newest one")
     format: Literal["csv", "parquet", "arrow"] | None = Field(
         default=None, description="In place of an `Accept` header"

@@ -1,8 +1,10 @@
-"""The one scoring function, behind every route and protocol."""
+"""The one scoring function behind every route and protocol, and the hook for observing it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import structlog
 
 from models.cells import FloatArray
 from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError
@@ -10,45 +12,92 @@ from models.explanation import Explanation, explain
 from models.splits import IndexArray
 from service.predictions.cache import ServedModel
 from service.predictions.json_input import Input
-from service.predictions.schemas import Options
+from service.predictions.schemas import PredictionOptions
+
+log = structlog.get_logger()
 
 
-class Scored(NamedTuple):
+class ScoredBatch(NamedTuple):
+    """A model's results for a batch of rows, before any protocol has encoded them."""
+
     model: ServedModel
-    options: Options
+    options: PredictionOptions
     ids: Any
-    responses: FloatArray
-    """(rows, 1) predictions, or (rows, classes) probabilities."""
-    chosen: IndexArray | None
-    """The index of each row's class."""
+    """The values of `id_column`, as a list or an Arrow array; None without that option."""
+    y_pred: FloatArray
+    """Predictions of shape (rows, 1), or probabilities of shape (rows, classes)."""
+    class_indices: IndexArray | None
+    """For a classifier, the index of each row's predicted class."""
     intervals: FloatArray | None
     explanation: Explanation | None
     warnings: list[GradfitWarning]
 
 
-def score(model: ServedModel, given: Input, options: Options) -> Scored:
-    predictor, manifest = model.predictor, model.predictor.manifest
-    classes = manifest.target.classes
-    responses, encoded = predictor.predict(given.cells)
+class Observer(Protocol):
+    """A callback for every batch that a prediction route scores.
 
-    chosen = intervals = None
-    if options.threshold is not None:
-        if len(classes or ()) != 2:
-            raise InvalidInputError("threshold_unavailable", "A threshold is for two classes only.")
-        chosen = (responses[:, 1] >= options.threshold).astype(np.int64)
-    elif classes:
-        chosen = responses.argmax(axis=1)
+    It is called in the process that did the scoring, before the response is sent: on the API's
+    event loop, or as a pickled copy in a pool process. So it must be quick and picklable, keep its
+    state outside itself, and leave its arguments unchanged. An error that it raises is logged, and
+    does not fail the prediction.
+    """
+
+    def __call__(self, model: ServedModel, inputs: Input, result: ScoredBatch, /) -> None: ...
+
+
+def score(
+    model: ServedModel,
+    inputs: Input,
+    options: PredictionOptions,
+    observers: Sequence[Observer] = (),
+) -> ScoredBatch:
+    """Predict for a batch of rows, add what the options ask for, and call the observers."""
+    predictor = model.predictor
+    y_pred, encoded = predictor.predict(inputs.cells)
+    class_indices = _choose_classes(model, y_pred, options.threshold)
+    intervals = None
     if options.interval is not None:
-        if manifest.calibration is None:
-            raise InvalidInputError(
-                "interval_unavailable",
-                "Intervals are for a regression that was trained with held-out rows.",
-            )
-        intervals = responses + np.array([-1, 1]) * manifest.calibration.half_width(
-            options.interval
+        intervals = _prediction_intervals(model, y_pred, options.interval)
+    explanation = None
+    if options.explain:
+        explanation = explain(predictor, *predictor.as_tensors(encoded))
+    warnings = [*inputs.warnings, *encoded.warnings][:MAX_REPORTED]
+    result = ScoredBatch(
+        model, options, inputs.ids, y_pred, class_indices, intervals, explanation, warnings
+    )
+
+    for observer in observers:
+        try:
+            observer(model, inputs, result)
+        except Exception:
+            log.exception("a prediction observer failed", model_id=model.id)
+    return result
+
+
+def _choose_classes(
+    model: ServedModel, y_pred: FloatArray, threshold: float | None
+) -> IndexArray | None:
+    classes = model.predictor.manifest.target.classes
+    if threshold is not None:
+        if not classes or len(classes) != 2:
+            raise InvalidInputError("threshold_unavailable", "A threshold is for two classes only.")
+        return (y_pred[:, 1] >= threshold).astype(np.int64)
+    if not classes:
+        return None
+    most_probable: IndexArray = y_pred.argmax(axis=1)
+    return most_probable
+
+
+def _prediction_intervals(model: ServedModel, y_pred: FloatArray, level: float) -> FloatArray:
+    """Conformal intervals, of shape (rows, 2)."""
+    manifest = model.predictor.manifest
+    if manifest.calibration is None:
+        raise InvalidInputError(
+            "interval_unavailable",
+            "Intervals are for a regression that was trained with held-out rows.",
         )
-        if manifest.spec.model.loss == "poisson":
-            intervals = intervals.clip(min=0)
-    explanation = explain(predictor, *predictor.as_tensors(encoded)) if options.explain else None
-    warnings = [*given.warnings, *encoded.warnings][:MAX_REPORTED]
-    return Scored(model, options, given.ids, responses, chosen, intervals, explanation, warnings)
+    half_width = manifest.calibration.half_width(level)
+    intervals: FloatArray = y_pred + np.array([-half_width, half_width])
+    if manifest.spec.model.loss == "poisson":
+        intervals = intervals.clip(min=0)
+    return intervals

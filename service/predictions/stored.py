@@ -1,5 +1,9 @@
-"""Scoring a stored dataset of any size, a block at a time. These functions run in an assistant."""
+"""Predictions and metrics for a stored dataset of any size, a block of rows at a time.
 
+These functions run in a pool process.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,55 +18,116 @@ from service.datasets.stored import StoredDataset
 from service.predictions.cache import ServedModel, process_model_cache
 from service.predictions.json_input import Input
 from service.predictions.outputs import as_table
-from service.predictions.schemas import EvaluationRead, Options
-from service.predictions.scoring import Scored, score
+from service.predictions.schemas import EvaluationRead, PredictionOptions
+from service.predictions.scoring import Observer, ScoredBatch, score
 
-# Opening the dataset for each part costs as much as scoring a block of it.
-BLOCKS_A_PART = 8
-# Each column of a block has a fixed cost, so a wide table's blocks grow, up to so many times.
-WIDE_BLOCK_ROWS, WIDENING = 4096, 8
+# Each call to a pool process opens the dataset again, which costs as much as scoring a block.
+BLOCKS_PER_PART = 8
+# Each column of a block has a fixed cost, so short blocks of a wide table are slow. They are
+# lengthened towards this many rows, by at most this factor.
+PREFERRED_BLOCK_ROWS = 4096
+MAX_BLOCK_GROWTH = 8
 
 
-class Batch(NamedTuple):
-    """One model and one dataset, fixed by id so that a moving name cannot change them midway."""
+class ScoringPlan(NamedTuple):
+    """The steps in which to score a stored dataset.
+
+    It holds ids rather than references, which could move to another model or dataset midway.
+    """
 
     model_id: str
     dataset_id: str
     parts: list[list[slice]]
-    """The blocks to score in each call to an assistant."""
+    """For each call to a pool process, the blocks of rows to score."""
+    warnings: list[GradfitWarning]
 
 
-def score_span(source: StoredDataset, model: ServedModel, span: slice, options: Options) -> Scored:
-    cells = source.cells(model.predictor.manifest.encoder, span)
-    return score(model, Input(cells, source.ids(options.id_column, span)), options)
+def plan_scoring(
+    model_reference: str, dataset_reference: str, options: PredictionOptions
+) -> ScoringPlan:
+    """Split a dataset into parts, and check all of its rows.
 
-
-def _blocks(source: StoredDataset, model: ServedModel) -> list[slice]:
-    manifest = model.predictor.manifest
-    width = len(manifest.encoder.inputs) + len(manifest.target.classes or ())
-    size = rows_per_block(width)
-    return list(spans(source.dataset.rows, max(size, min(WIDE_BLOCK_ROWS, WIDENING * size))))
-
-
-def plan_batch(
-    reference: str, dataset: str, options: Options
-) -> tuple[Batch, list[GradfitWarning]]:
-    """Find the faults and the warnings, since neither can be sent once the answer has begun."""
-    model, source = process_model_cache().load(reference), StoredDataset(dataset)
-    encoder, blocks = model.predictor.manifest.encoder, _blocks(source, model)
+    Errors and warnings must be found now, since neither can be sent once the response has begun.
+    """
+    model = process_model_cache().load(model_reference)
+    source = StoredDataset(dataset_reference)
+    encoder = model.predictor.manifest.encoder
+    blocks = _blocks(source, model)
     source.check(encoder, options.id_column)
+    warnings: list[GradfitWarning] = []
     with np.errstate(over="ignore"):
-        warnings = {
-            w: None for span in blocks for w in encoder.encode(source.cells(encoder, span)).warnings
-        }
-    size = 1 if options.explain else BLOCKS_A_PART
-    parts = [blocks[span] for span in spans(len(blocks), size)]
-    return Batch(model.id, source.dataset.id, parts), list(warnings)[:MAX_REPORTED]
+        for span in blocks:
+            warnings += encoder.encode(source.cells(encoder, span)).warnings
+    # Explanations are slow and large, so they are sent a block at a time.
+    blocks_per_part = 1 if options.explain else BLOCKS_PER_PART
+    parts = [blocks[span] for span in spans(len(blocks), blocks_per_part)]
+    return ScoringPlan(model.id, source.dataset.id, parts, _distinct(warnings))
 
 
-def score_blocks(model_id: str, dataset_id: str, blocks: list[slice], options: Options) -> pa.Table:
-    model, source = process_model_cache().by_id(model_id), StoredDataset(dataset_id)
-    return pa.concat_tables(as_table(score_span(source, model, span, options)) for span in blocks)
+def score_blocks(
+    model_id: str,
+    dataset_id: str,
+    blocks: list[slice],
+    options: PredictionOptions,
+    observers: Sequence[Observer],
+) -> pa.Table:
+    """The table of predictions for one part of a `ScoringPlan`."""
+    model = process_model_cache().by_id(model_id)
+    source = StoredDataset(dataset_id)
+    results = (score_span(source, model, span, options, observers) for span in blocks)
+    return pa.concat_tables(map(as_table, results))
+
+
+def score_span(
+    source: StoredDataset,
+    model: ServedModel,
+    span: slice,
+    options: PredictionOptions,
+    observers: Sequence[Observer] = (),
+) -> ScoredBatch:
+    """Score a range of a dataset's rows."""
+    cells = source.cells(model.predictor.manifest.encoder, span)
+    inputs = Input(cells, source.ids(options.id_column, span))
+    return score(model, inputs, options, observers)
+
+
+def evaluate_on(model_reference: str, dataset_reference: str) -> EvaluationRead:
+    """A model's metrics on those rows of a dataset that have a usable target."""
+    model = process_model_cache().load(model_reference)
+    source = StoredDataset(dataset_reference)
+    manifest = model.predictor.manifest
+    classes = manifest.target.classes
+    source.check(manifest.encoder, manifest.target.column.name)
+    blocks = _blocks(source, model)
+    y_true = np.concatenate([source.truth(manifest.target, span) for span in blocks])
+    has_target = ~np.isnan(y_true)
+    rows = np.flatnonzero(has_target)
+    if not len(rows):
+        raise no_known_target(manifest.target.column.name)
+
+    warnings: list[GradfitWarning] = []
+    total = source.dataset.rows
+    if len(rows) < total:
+        message = f"{total - len(rows):,} of {total:,} rows were left out: their target is missing"
+        message += ", or is a class that the model never saw." if classes else "."
+        warnings.append(GradfitWarning(code="rows_without_target", message=message))
+
+    def predict_block(span: slice) -> FloatArray:
+        result = score_span(source, model, span, PredictionOptions())
+        warnings.extend(result.warnings)
+        return np.compress(has_target[span], result.y_pred, axis=0)
+
+    width = len(classes) if classes else 1
+    y_pred = stack_blocks(map(predict_block, blocks), len(rows), width)
+    labelled = Labelled(rows, y_true[rows], None)
+    return EvaluationRead(
+        model_id=model.id,
+        dataset_id=source.dataset.id,
+        rows=len(rows),
+        metrics=evaluate(manifest, labelled, y_pred),
+        baseline=evaluate_constant(manifest, labelled, fitted_on=labelled),
+        warnings=_distinct(warnings),
+    )
 
 
 def no_known_target(target: str) -> InvalidInputError:
@@ -70,34 +135,15 @@ def no_known_target(target: str) -> InvalidInputError:
     return InvalidInputError("invalid_target", detail)
 
 
-def evaluate_on(reference: str, dataset: str) -> EvaluationRead:
-    model, source = process_model_cache().load(reference), StoredDataset(dataset)
-    manifest, rows = model.predictor.manifest, source.dataset.rows
-    source.check(manifest.encoder, manifest.target.column.name)
-    truth = np.concatenate([source.truth(manifest.target, span) for span in _blocks(source, model)])
-    known = np.flatnonzero(~np.isnan(truth))
-    if not len(known):
-        raise no_known_target(manifest.target.column.name)
+def _blocks(source: StoredDataset, model: ServedModel) -> list[slice]:
+    manifest = model.predictor.manifest
+    width = len(manifest.encoder.inputs) + len(manifest.target.classes or ())
+    rows = rows_per_block(width)
+    if rows < PREFERRED_BLOCK_ROWS:
+        rows = min(PREFERRED_BLOCK_ROWS, MAX_BLOCK_GROWTH * rows)
+    return list(spans(source.dataset.rows, rows))
 
-    warnings: dict[GradfitWarning, None] = {}
-    if len(known) < rows:
-        message = f"{rows - len(known):,} of {rows:,} rows were left out: their target is missing"
-        unknown = ", or is a class that the model never saw." if manifest.target.classes else "."
-        warnings[GradfitWarning(code="rows_without_target", message=message + unknown)] = None
 
-    def known_responses(span: slice) -> FloatArray:
-        scored = score_span(source, model, span, Options())
-        warnings.update(dict.fromkeys(scored.warnings))
-        return np.compress(~np.isnan(truth[span]), scored.responses, axis=0)
-
-    blocks = map(known_responses, _blocks(source, model))
-    responses = stack_blocks(blocks, len(known), len(manifest.target.classes or [0]))
-    labelled = Labelled(known, truth[known], None)
-    return EvaluationRead(
-        model_id=model.id,
-        dataset_id=source.dataset.id,
-        rows=len(known),
-        metrics=evaluate(manifest, labelled, responses),
-        baseline=evaluate_constant(manifest, labelled, fitted_on=labelled),
-        warnings=list(warnings)[:MAX_REPORTED],
-    )
+def _distinct(warnings: list[GradfitWarning]) -> list[GradfitWarning]:
+    """The first few different warnings, since many blocks may give the same one."""
+    return list(dict.fromkeys(warnings))[:MAX_REPORTED]

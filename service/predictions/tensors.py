@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field, SkipValidation
 
 from models.errors import InvalidInputError, quote_names
-from service.predictions.schemas import Cell, Options
+from service.predictions.schemas import Cell, PredictionOptions
 
 Datatype = Literal[
     "BOOL", "BYTES", "FP16", "FP32", "FP64",
@@ -40,7 +40,9 @@ class RequestedOutput(BaseModel):
 
 class InferRequest(BaseModel):
     id: str | None = None
-    parameters: Options | None = Field(default=None, description="The options of /predict")
+    parameters: PredictionOptions | None = Field(
+        default=None, description="The options of /predict"
+    )
     inputs: list[InputTensor]
     outputs: list[RequestedOutput] | None = None
 

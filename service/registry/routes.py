@@ -42,7 +42,7 @@ def read_model(context: AppContext, ref: Reference) -> ModelRead:
 def delete_model(context: AppContext, ref: str) -> None:
     with context.database.begin() as session:
         operations.delete_model(session, ref)
-    context.models.forget_references()
+    context.notifications.record_change()
     garbage.collect(context.database, context.storage)
 
 
@@ -56,7 +56,7 @@ def set_alias(
     """Requests for `name@alias` move over with none failing, in every API process."""
     with context.database.begin() as session:
         model = operations.set_alias(session, name, alias, update.version)
-    context.models.forget_references()
+    context.notifications.record_change()
     return model
 
 
@@ -64,7 +64,7 @@ def set_alias(
 def delete_alias(context: AppContext, name: Name, alias: AliasName) -> None:
     with context.database.begin() as session:
         operations.delete_alias(session, name, alias)
-    context.models.forget_references()
+    context.notifications.record_change()
 
 
 @router.get(
@@ -98,5 +98,5 @@ async def import_model(
         model = await pool.run(
             pool.other_work, bundles.import_model, upload.path, query.name, context.process_id
         )
-    context.models.forget_references()
+    context.notifications.record_change()
     return model

@@ -23,7 +23,7 @@ from benchmarks.data import correlated, random, scaled
 from benchmarks.peers import libraries
 from benchmarks.peers.environments import python_of
 from service.ingest import Limits, ReadOptions, ingest
-from service.runtime.children import CHILD_ENVIRONMENT
+from service.runtime.processes import CHILD_ENVIRONMENT
 
 DESCENT_EPOCHS = 1000
 

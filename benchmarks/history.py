@@ -14,7 +14,6 @@ from models.history import Record
 from service.db.engine import Database
 from service.db.tables import Job
 from service.jobs.history import add_records, drop_records_after, read_history
-from service.jobs.schemas import HistoryQuery
 from service.settings import Settings
 from tests.support.processes import serve
 
@@ -76,7 +75,7 @@ def store(folder: str, job_id: str) -> Callable[[], object]:
 def read(folder: str, job_id: str) -> Callable[[], object]:
     def work() -> list[float]:
         with _database(folder).begin() as session:
-            page = read_history(session, session.get_one(Job, job_id), HistoryQuery(limit=LOSSES))
+            page = read_history(session, session.get_one(Job, job_id), "epoch", 0, LOSSES)
         return [item["train_loss"] for item in page["items"]]
 
     return work

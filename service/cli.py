@@ -39,9 +39,9 @@ def serve(
     worker: Annotated[bool, typer.Option(help="Run a worker too.")] = True,
 ) -> None:
     """Start the API and a worker."""
-    with _running(host=host, port=port, data_dir=data_dir) as settings:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the other cores belong to training
-        gc.disable()  # until the libraries are loaded, which makes no garbage
+    with _server_settings(host=host, port=port, data_dir=data_dir) as settings:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The other cores belong to training.
+        gc.disable()  # Importing makes no garbage. The server enables it again once it is ready.
         from service.api import server
 
         server.serve(settings, with_worker=worker)
@@ -50,10 +50,10 @@ def serve(
 @app.command()
 def worker(data_dir: DataDir = None) -> None:
     """Start a worker alone."""
-    with _running(data_dir=data_dir) as settings:
-        from service.worker.main import Worker
+    with _server_settings(data_dir=data_dir) as settings:
+        from service.worker.main import WorkerProcess
 
-        Worker(settings).run(on_ready=lambda: print("The worker is ready.", flush=True))
+        WorkerProcess(settings).run(on_ready=lambda: print("The worker is ready.", flush=True))
 
 
 app.command()(training.train)
@@ -66,20 +66,26 @@ app.command()(managing.delete)
 
 
 @contextmanager
-def _running(**options: object) -> Iterator["Settings"]:
+def _server_settings(**options: object) -> Iterator["Settings"]:
+    """Give the block its settings, and turn a failure to start into a message and an exit."""
     from pydantic import ValidationError
 
     from service.errors import StartupError
     from service.runtime.logging import configure_logging
     from service.settings import Settings
 
-    # Through the environment, so that child processes get them too.
-    os.environ.update({f"GRADFIT_{k.upper()}": str(v) for k, v in options.items() if v is not None})
+    # Options go through the environment, so that child processes get them too.
+    for name, value in options.items():
+        if value is not None:
+            os.environ[f"GRADFIT_{name.upper()}"] = str(value)
     try:
         settings = Settings()
     except ValidationError as error:
-        faults = (f"GRADFIT_{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors())
-        raise SystemExit("\n".join(faults)) from None
+        lines = []
+        for fault in error.errors():
+            name = str(fault["loc"][0])
+            lines.append(f"GRADFIT_{name.upper()}: {fault['msg']}.")
+        raise SystemExit("\n".join(lines)) from None
     configure_logging(settings)
     try:
         with suppress(KeyboardInterrupt):

@@ -7,6 +7,8 @@ import sqlalchemy as sa
 
 from models.errors import GradfitError, quote_names
 
+POSTGRES_DISK_FULL = "53100"
+
 
 class BadRequestError(GradfitError):
     """The request could not be parsed."""
@@ -45,14 +47,16 @@ class StartupError(GradfitError):
 
 
 def not_found(kind: str, reference: str, listed_at: str = "") -> NotFoundError:
+    """The error for a dataset, job, search or model that does not exist."""
+    path = listed_at or f"/{kind}s"
     return NotFoundError(
         f"{kind}_not_found",
-        f"There is no {kind} {quote_names([reference])}. "
-        f"GET {listed_at or f'/{kind}s'} lists those that exist.",
+        f"There is no {kind} {quote_names([reference])}. GET {path} lists those that exist.",
     )
 
 
 def files_missing(kind: str, owner_id: str) -> ConflictError:
+    """The error for a row whose files are not in storage."""
     return ConflictError(
         "files_missing",
         f"The files of {kind} {owner_id} are not in storage. It may just have been deleted; if "
@@ -61,10 +65,12 @@ def files_missing(kind: str, owner_id: str) -> ConflictError:
 
 
 def as_outage(error: BaseException) -> GradfitError | None:
-    """The faults that are neither the request's nor a bug."""
-    is_away = isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError)
-    away = UnavailableError("database_unavailable", "The database is away. Try again.")
-    return as_storage_full(error) or (away if is_away else None)
+    """The error to report if this is an outage, rather than the request's fault or a bug."""
+    if storage_full := as_storage_full(error):
+        return storage_full
+    if isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError):
+        return UnavailableError("database_unavailable", "The database is unavailable. Try again.")
+    return None
 
 
 def as_storage_full(error: BaseException | None) -> StorageFullError | None:
@@ -73,7 +79,7 @@ def as_storage_full(error: BaseException | None) -> StorageFullError | None:
         if (
             getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-            or getattr(error, "sqlstate", None) == "53100"
+            or getattr(error, "sqlstate", None) == POSTGRES_DISK_FULL
         ):
             detail = "The server's disk is full. Delete datasets or add space, then try again."
             return StorageFullError("storage_full", detail)

@@ -11,6 +11,8 @@ MIB = 2**20
 
 
 class Settings(BaseSettings):
+    """The configuration of an API or worker process, read from the environment."""
+
     model_config = SettingsConfigDict(
         env_prefix="GRADFIT_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
@@ -20,7 +22,7 @@ class Settings(BaseSettings):
     data_dir: Path = Field(
         default=Path("gradfit-data"),
         validate_default=True,
-        description="Holds the database and the files, unless set apart, and scratch space",
+        description="Holds the database and the files, unless set elsewhere, and scratch space",
     )
     database_url: SecretStr | None = Field(default=None, description="SQLite or Postgres")
     storage_url: SecretStr | None = Field(default=None, description="A folder or `s3://` prefix")

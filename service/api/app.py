@@ -12,7 +12,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.exceptions import HTTPException
 
-from service.api import health
+from service.api import health, workers
 from service.dashboard import routes as dashboard
 from service.datasets import routes as datasets
 from service.db.engine import Database
@@ -34,7 +34,6 @@ from service.registry import routes as registry
 from service.runtime.pool import ProcessPool
 from service.searches import routes as searches
 from service.settings import Settings
-from service.workers import routes as workers
 
 DESCRIPTION = """
 Upload a table, train a model on it, and ask for predictions.

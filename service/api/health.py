@@ -15,7 +15,7 @@ from models.spec import Device
 from service.db.engine import Database
 from service.db.tables import Job, Status
 from service.http.routing import AppContext, feature_router
-from service.workers.operations import count_slots, live_workers
+from service.jobs.workers import count_slots, live_workers
 
 router = feature_router("", "service")
 

@@ -1,4 +1,7 @@
-"""What an assistant has loaded and done before its first request."""
+"""The warm-up of the API's pool processes.
+
+The API's fork server imports this module, so every child starts with its imports done.
+"""
 
 import tempfile
 from pathlib import Path
@@ -10,6 +13,7 @@ from service.predictions.cache import process_model_cache
 
 
 def warm_up() -> None:
+    """Open the model cache and read a tiny table, so that no request pays for a first use."""
     process_model_cache()
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "table.csv")

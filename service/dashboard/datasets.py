@@ -27,7 +27,7 @@ from service.jobs.operations import submit_job
 from service.jobs.schemas import JobCreate
 from service.searches.operations import submit_search
 from service.searches.schemas import SearchCreate
-from service.searches.space import laid_over
+from service.searches.space import with_parameters
 
 COLUMNS_A_PAGE = 100
 PREVIEW_ROWS = 5
@@ -81,7 +81,7 @@ def train(
 
 def _body(form: Form, fields: tuple[str, ...]) -> dict[str, Any]:
     """The values stay text, which the request's schema reads."""
-    return laid_over({}, {field: form[field] for field in fields if field in form})
+    return with_parameters({}, {field: form[field] for field in fields if field in form})
 
 
 def _profile(

@@ -1,5 +1,6 @@
 """The connection to SQLite or Postgres, and what all tables share."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -12,15 +13,20 @@ from service.errors import StartupError
 from service.settings import Settings
 
 SQLITE_SETUP = ("PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL", "PRAGMA foreign_keys=ON")
-# A frozen process must not hold a job's row against the worker that takes over from it.
+# A frozen process must not keep a job's row locked against the worker that takes over from it.
 POSTGRES_SETUP = ("SET idle_in_transaction_session_timeout = '20s'",)
-LOCK_WAIT_SECONDS = 30
+# IMMEDIATE makes a transaction wait for the write lock at its first write, rather than fail.
+SQLITE_OPTIONS = {"timeout": 30, "isolation_level": "IMMEDIATE"}
+POSTGRES_OPTIONS = {"connect_timeout": 5}
+# The start of Unix time as a Julian day, which is the unit of SQLite's clock.
+UNIX_EPOCH_JULIAN_DAY = 2440587.5
+SECONDS_PER_DAY = 86_400
 
 Json = sa.JSON(none_as_null=True)
 
 
 class UtcDateTime(sa.TypeDecorator[datetime]):
-    """SQLite forgets time zones, and Postgres answers in the session's."""
+    """A time that is always read in UTC. SQLite forgets zones, and Postgres uses the session's."""
 
     impl = sa.DateTime(timezone=True)
     cache_ok = True
@@ -32,6 +38,8 @@ class UtcDateTime(sa.TypeDecorator[datetime]):
 
 
 class Base(DeclarativeBase):
+    """The base class of all tables."""
+
     metadata = sa.MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -54,16 +62,16 @@ def utc_now() -> datetime:
 
 
 def database_url(settings: Settings) -> sa.URL:
+    """The configured database's URL, or that of a SQLite file in the data folder."""
     if settings.database_url is None:
         return sa.URL.create("sqlite", database=str(settings.data_dir / "gradfit.db"))
-    try:
+    # The parser's own error is dropped, since it may quote the password.
+    with suppress(sa.exc.ArgumentError, ValueError):
         url = sa.make_url(settings.database_url.get_secret_value())
-    except (sa.exc.ArgumentError, ValueError):
-        url = sa.URL.create("invalid")
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
-    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        return url
+        if url.get_backend_name() in ("postgres", "postgresql"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+            return url
     raise StartupError(
         "invalid_setting",
         "GRADFIT_DATABASE_URL must look like postgresql://user:password@host/name or "
@@ -72,7 +80,7 @@ def database_url(settings: Settings) -> sa.URL:
 
 
 class Database:
-    """`with database.begin() as session:` commits at the end of the block."""
+    """A pool of connections. `with database.begin() as session:` commits as the block ends."""
 
     def __init__(self, settings: Settings) -> None:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -80,10 +88,7 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.engine = sa.create_engine(
             url,
-            # IMMEDIATE takes the write lock at the first write, and so waits for it.
-            connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": "IMMEDIATE"}
-            if self.is_sqlite
-            else {"connect_timeout": 5},
+            connect_args=SQLITE_OPTIONS if self.is_sqlite else POSTGRES_OPTIONS,
             pool_pre_ping=not self.is_sqlite,
             max_overflow=40 if self.is_sqlite else 10,
             hide_parameters=True,
@@ -94,7 +99,8 @@ class Database:
         self.begin = sessionmaker(self.engine, expire_on_commit=False).begin
 
     def _configure(self, connection: Any, _record: object) -> None:
-        for statement in SQLITE_SETUP if self.is_sqlite else POSTGRES_SETUP:
+        statements = SQLITE_SETUP if self.is_sqlite else POSTGRES_SETUP
+        for statement in statements:
             connection.execute(statement)
         connection.commit()
 
@@ -109,7 +115,8 @@ def upsert(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.In
 
 
 def database_clock(session: Session) -> sa.ColumnElement[float]:
-    """Seconds since 1970 by the database, since the clocks of several machines disagree."""
+    """The Unix time by the database's clock, which all machines share, unlike their own."""
     if is_sqlite(session):
-        return (sa.func.julianday("now", type_=sa.Double) - 2440587.5) * 86400
+        today = sa.func.julianday("now", type_=sa.Double)
+        return (today - UNIX_EPOCH_JULIAN_DAY) * SECONDS_PER_DAY
     return sa.cast(sa.extract("epoch", sa.func.clock_timestamp()), sa.Double)

@@ -11,6 +11,8 @@ from service.db.engine import Base, utc_now
 
 
 class Dataset(Base):
+    """An uploaded table. Its files are in storage."""
+
     __tablename__ = "datasets"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -30,12 +32,14 @@ ACTIVE: tuple[Status, ...] = ("queued", "running")
 
 
 class Job(Base):
+    """A request to train a model, with its progress and its result."""
+
     __tablename__ = "jobs"
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(index=True)
     dataset_id: Mapped[str] = mapped_column(index=True)
-    """No foreign key: a job outlives its dataset."""
+    """Not a foreign key, since a job outlives its dataset."""
     search_id: Mapped[str | None] = mapped_column(index=True)
     is_trial: Mapped[bool] = mapped_column(server_default=sa.false())
     """A search's trial is measured, and publishes no model."""
@@ -43,17 +47,19 @@ class Job(Base):
     time_limit: Mapped[float | None]
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     request_digest: Mapped[str]
+    """A hash of the request, which tells a retry from a reuse of its idempotency key."""
 
     status: Mapped[Status] = mapped_column(sa.String, index=True)
     device: Mapped[Device] = mapped_column(sa.String)
-    ticket: Mapped[int] = mapped_column(default=1)
-    """Grows whenever the job is queued again. A worker writes only while it holds this number."""
+    fencing_token: Mapped[int] = mapped_column("ticket", default=1)
+    """Grows whenever the job is queued again. Only a run that holds this number may write."""
     attempts: Mapped[int] = mapped_column(default=0)
     worker_id: Mapped[str | None]
     epoch: Mapped[int] = mapped_column(default=0)
     stage: Mapped[dict[str, Any] | None]
     """Which of its fits is running: see `models.history.Stage`."""
     checkpoint: Mapped[str | None]
+    """The storage key of its latest checkpoint."""
     checkpoint_epoch: Mapped[int] = mapped_column(default=0)
 
     model_id: Mapped[str | None]
@@ -68,6 +74,8 @@ class Job(Base):
 
 
 class Metric(Base):
+    """One metric of a job, on one split of its rows."""
+
     __tablename__ = "metrics"
 
     job_id: Mapped[str] = mapped_column(sa.ForeignKey(Job.id, ondelete="CASCADE"), primary_key=True)
@@ -77,10 +85,12 @@ class Metric(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[float | None]
     cells: Mapped[list[Any] | None]
-    """For a metric that is a table, such as the confusion matrix."""
+    """The value of a metric that is a table, such as the confusion matrix."""
 
 
 class HistoryEntry(Base):
+    """One epoch or step of a job's loss history."""
+
     __tablename__ = "history"
     __table_args__ = ({"sqlite_with_rowid": False},)
 
@@ -101,23 +111,25 @@ TrialStatus = Literal["queued", "running", "succeeded", "failed", "cancelled", "
 
 
 class Search(Base):
+    """A hyperparameter search."""
+
     __tablename__ = "searches"
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     dataset_id: Mapped[str]
     job: Mapped[dict[str, Any]]
-    """The body of every trial, but for its parameters."""
+    """The job request that every trial shares, before its parameters are set."""
     space: Mapped[dict[str, Any]]
-    openings: Mapped[list[Any]]
-    """The parameters of the first trials."""
+    initial_trials: Mapped[list[Any]] = mapped_column("openings")
+    """The parameters that are tried before the sampler is asked for any."""
     metric: Mapped[str]
     budget: Mapped[dict[str, Any]]
     status: Mapped[Status] = mapped_column(sa.String, index=True)
     revision: Mapped[int] = mapped_column(default=0)
-    """Grows with every change, so that of two workers with the same idea only one acts."""
+    """Grows with every change, so that only one of two workers acts on the same state."""
     deadline: Mapped[float | None]
-    """By the database's clock."""
+    """When the budget in seconds runs out, by the database's clock."""
     job_id: Mapped[str | None]
     """The job that trains the winner."""
     model_id: Mapped[str | None]
@@ -132,6 +144,8 @@ class Search(Base):
 
 
 class Trial(Base):
+    """One point that a search has tried, as a job of its own."""
+
     __tablename__ = "trials"
 
     search_id: Mapped[str] = mapped_column(
@@ -139,7 +153,7 @@ class Trial(Base):
     )
     number: Mapped[int] = mapped_column(primary_key=True)
     job_id: Mapped[str | None]
-    """No foreign key: the leaderboard outlives a deleted job."""
+    """Not a foreign key, since the leaderboard outlives a deleted job."""
     parameters: Mapped[dict[str, Any]]
     status: Mapped[TrialStatus] = mapped_column(sa.String)
     score: Mapped[float | None]
@@ -151,6 +165,8 @@ class Trial(Base):
 
 
 class Model(Base):
+    """One version of a registered model. Its files are in storage."""
+
     __tablename__ = "models"
     __table_args__ = (sa.UniqueConstraint("name", "version"),)
 
@@ -159,18 +175,18 @@ class Model(Base):
     version: Mapped[int]
     job_id: Mapped[str | None] = mapped_column(unique=True)
     dataset_id: Mapped[str | None]
-    """Neither is a foreign key: a model outlives its job and its dataset."""
+    """Neither this nor `job_id` is a foreign key, since a model outlives both."""
     type: Mapped[str]
     task: Mapped[str]
     target: Mapped[str]
     card: Mapped[dict[str, Any]] = mapped_column(deferred=True)
-    """All that is shown of the model: see `schemas.Card`."""
+    """All that is shown of the model: see `service.registry.schemas`."""
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
     aliases: Mapped[list["Alias"]] = relationship(viewonly=True, order_by="Alias.alias")
 
 
-class ModelName(Base):
-    """Counts a name's versions, so that a deleted version's number is never given again."""
+class VersionCounter(Base):
+    """The last version under a model's name, so that a deleted number is never given again."""
 
     __tablename__ = "model_names"
 
@@ -179,6 +195,8 @@ class ModelName(Base):
 
 
 class Alias(Base):
+    """A movable label, such as `production`, on one version of a name."""
+
     __tablename__ = "aliases"
 
     name: Mapped[str] = mapped_column(primary_key=True)
@@ -187,6 +205,8 @@ class Alias(Base):
 
 
 class Worker(Base):
+    """A worker process and its lease."""
+
     __tablename__ = "workers"
 
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -199,9 +219,12 @@ class Worker(Base):
 
 
 class Garbage(Base):
+    """A storage key whose files no other row owns: see `service.storage.garbage`."""
+
     __tablename__ = "garbage"
 
     key: Mapped[str] = mapped_column(primary_key=True)
     due: Mapped[float]
+    """When the files may be removed, by the database's clock."""
     writer: Mapped[str | None]
     """The process that is writing the files, whose death makes them due at once."""

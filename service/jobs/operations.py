@@ -1,3 +1,5 @@
+"""Operations on jobs, which the routes and the dashboard call inside a transaction."""
+
 import hashlib
 
 import sqlalchemy as sa
@@ -9,19 +11,26 @@ from service.db.pagination import Page, paginate
 from service.db.queue import Queue
 from service.db.tables import ACTIVE, Job
 from service.errors import ConflictError, not_found
-from service.jobs import history, transitions
+from service.jobs import transitions
+from service.jobs.metrics import metrics_from_rows
 from service.jobs.schemas import JobCreate, JobQuery, JobRead, Progress
 from service.jobs.submission import enqueue
 
 
-def submit_job(session: Session, queue: Queue, request: JobCreate, key: str | None) -> Job:
-    """`key` is the request's `Idempotency-Key`."""
+def submit_job(
+    session: Session, queue: Queue, request: JobCreate, idempotency_key: str | None
+) -> Job:
+    """Queue a job, or return the one that an earlier request with the same key made."""
     digest = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
-    if key and (earlier := _earlier_submission(session, key, digest)):
-        return earlier
-    job = enqueue(session, queue, request, idempotency_key=key, request_digest=digest)
-    # None means that the same key arrived at the same moment.
-    return job or submit_job(session, queue, request, key)
+    if idempotency_key:
+        earlier = _earlier_submission(session, idempotency_key, digest)
+        if earlier:
+            return earlier
+    job = enqueue(session, queue, request, idempotency_key=idempotency_key, request_digest=digest)
+    if job is None:
+        # Another request with the same key got in first, and its job can now be found.
+        return submit_job(session, queue, request, idempotency_key)
+    return job
 
 
 def _earlier_submission(session: Session, key: str, digest: str) -> Job | None:
@@ -42,17 +51,13 @@ def find_job(session: Session, job_id: str) -> Job:
 
 
 def present(job: Job) -> JobRead:
-    stored = {name: getattr(job, name) for name in JobRead.model_fields.keys() - _DERIVED}
-    return JobRead(
-        **stored,
-        progress=Progress(
-            epoch=job.epoch, **job.stage or {"epochs": job.config["training"]["epochs"] or 1}
-        ),
-        metrics=history.metrics_from_rows(job.metrics) if job.status == "succeeded" else None,
-    )
-
-
-_DERIVED = {"progress", "metrics"}
+    """A job as the API shows it."""
+    names = JobRead.model_fields.keys() - {"progress", "metrics"}
+    stored = {name: getattr(job, name) for name in names}
+    # A job has no stage until its first fit has begun.
+    stage = job.stage or {"epochs": job.config["training"]["epochs"] or 1}
+    metrics = metrics_from_rows(job.metrics) if job.status == "succeeded" else None
+    return JobRead(**stored, progress=Progress(epoch=job.epoch, **stage), metrics=metrics)
 
 
 def list_jobs(session: Session, query: JobQuery) -> Page[JobRead]:
@@ -64,6 +69,7 @@ def list_jobs(session: Session, query: JobQuery) -> Page[JobRead]:
 
 
 def cancel_job(session: Session, job_id: str) -> Job:
+    """Cancel a job. Cancelling it again is no error."""
     job = find_job(session, job_id)
     transitions.cancel(session, job)
     if job.status != "cancelled":
@@ -72,6 +78,7 @@ def cancel_job(session: Session, job_id: str) -> Job:
 
 
 def delete_job(session: Session, job_id: str) -> None:
+    """Delete an ended job with its history and metrics. Its model stays."""
     job = find_job(session, job_id)
     if job.status in ACTIVE:
         raise ConflictError("job_active", f"The job is {job.status}. Cancel it first.")

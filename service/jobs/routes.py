@@ -49,7 +49,8 @@ def read_history(
 ) -> Response:
     """Readable while the job runs, and after it has failed."""
     with context.database.begin() as session:
-        page = history.read_history(session, operations.find_job(session, job_id), query)
+        job = operations.find_job(session, job_id)
+        page = history.read_history(session, job, query.per, query.cursor, query.limit)
     return Response(orjson.dumps(page), media_type="application/json")
 
 

@@ -1,3 +1,5 @@
+"""The requests and responses of the job routes."""
+
 from datetime import datetime
 from typing import Literal
 
@@ -13,6 +15,8 @@ from service.registry.names import ModelName
 
 
 class JobCreate(JobSpec):
+    """A request to train a model on a dataset."""
+
     dataset_id: str = Field(description="A dataset's id, or its name for the newest one")
     name: ModelName | None = Field(
         default=None, description="The model's name; jobs with the same name make its versions"
@@ -23,6 +27,8 @@ class JobCreate(JobSpec):
 
 
 class JobQuery(PageQuery):
+    """The filters of the list of jobs."""
+
     status: Status | None = None
     dataset_id: Id | None = None
     search_id: Id | None = None
@@ -30,11 +36,15 @@ class JobQuery(PageQuery):
 
 
 class JobError(BaseModel):
+    """Why a job, a trial or a search failed."""
+
     code: str
     detail: str
 
 
 class Progress(BaseModel):
+    """How far a job has come."""
+
     epoch: int = Field(description="The last epoch in the history")
     epochs: int = Field(description="The most that will run")
     fit: int = Field(default=1, description="Folds, candidates and refits are fits of their own")
@@ -42,6 +52,8 @@ class Progress(BaseModel):
 
 
 class Outcome(BaseModel):
+    """What a job that succeeded did with its rows."""
+
     training_rows: int = Field(description="The rows that the served weights learnt from")
     validation_rows: int
     best_epoch: int | None = Field(description="The epoch that early stopping restored")
@@ -49,6 +61,8 @@ class Outcome(BaseModel):
 
 
 class JobRead(BaseModel):
+    """A training job."""
+
     id: str
     name: str
     dataset_id: str
@@ -71,6 +85,8 @@ class JobRead(BaseModel):
 
 
 class HistoryQuery(BaseModel, extra="forbid"):
+    """The query parameters that choose a page of a job's history."""
+
     per: Literal["epoch", "step"] = Field(
         default="epoch",
         description=f"`step` gives each update, for runs of up to {MAX_RECORDED_STEPS:,}",
@@ -80,6 +96,8 @@ class HistoryQuery(BaseModel, extra="forbid"):
 
 
 class HistoryItem(BaseModel):
+    """One epoch or step of a job's history."""
+
     epoch: int
     step: int | None = Field(default=None, description="Only with `per=step`")
     train_loss: float = Field(description="Before each update, without the penalty")

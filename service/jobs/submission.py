@@ -1,4 +1,4 @@
-"""Planning a job and putting it on the queue. Workers do so too, so this imports no torch."""
+"""Job submission, for the API and the search scheduler: a request is planned, then queued."""
 
 from typing import Any
 
@@ -17,16 +17,19 @@ from service.datasets.lookup import find_dataset
 from service.db.engine import upsert
 from service.db.ids import is_id, new_id
 from service.db.notifications import notify
-from service.db.queue import Queue, Turn
+from service.db.queue import JobRun, Queue
 from service.db.tables import Dataset, Job, Model
 from service.errors import not_found
 from service.jobs.schemas import JobCreate
+from service.jobs.workers import live_devices
 from service.registry.lookup import find_model
 from service.registry.names import default_name
-from service.workers.operations import live_devices
+
+log = structlog.get_logger()
 
 
 def profiles_of(dataset: Dataset) -> list[ColumnProfile]:
+    """The profiles of a stored dataset's columns."""
     return [ColumnProfile.model_validate(column) for column in dataset.columns]
 
 
@@ -36,31 +39,34 @@ def plan_request(
     dataset: Dataset,
     profiles: list[ColumnProfile] | None = None,
 ) -> Plan:
-    """The plan names other datasets and models by id, since a name may move on.
+    """Check a request against its dataset, and fill in its defaults.
 
-    A caller that has the dataset's `profiles` passes them, since a wide table's are slow to read.
+    The plan names other datasets and models by id, since a name may move on. A caller that has the
+    dataset's `profiles` passes them, since a wide table's are slow to read.
     """
     given = request.model_dump(exclude_unset=True, include=set(JobSpec.model_fields))
-    asked, notices = JobSpec.model_validate(given), list[GradfitWarning]()
+    asked = JobSpec.model_validate(given)
+    warm_start_warnings: list[GradfitWarning] = []
     learnt_from: list[str] = []
     if asked.warm_start is not None:
         model = find_model(session, asked.warm_start, with_card=True)
         earlier = JobSpec.model_validate(model.card["config"])
         asked = asked.model_copy(update={"warm_start": model.id})
         learnt_from = _datasets_behind(session, model)
-        asked, notices = continue_from(asked, earlier, learnt_from[0] == dataset.id)
+        is_same_dataset = learnt_from[0] == dataset.id
+        asked, warm_start_warnings = continue_from(asked, earlier, is_same_dataset)
     spec, warnings = plan_job(asked, profiles or profiles_of(dataset), dataset.rows)
     if spec.validation.dataset_id is not None:
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))
         if spec.validation.dataset_id == dataset.id:
             raise conflict("The validation dataset must be another than the training one.")
         if spec.validation.dataset_id in learnt_from and not spec.is_solved:
-            notices.append(SEEN_VALIDATION_DATASET)
-    return Plan(spec, (notices + warnings)[:MAX_REPORTED])
+            warm_start_warnings.append(SEEN_VALIDATION_DATASET)
+    return Plan(spec, (warm_start_warnings + warnings)[:MAX_REPORTED])
 
 
 def _datasets_behind(session: Session, model: Model | None) -> list[str]:
-    """The model's own, then those of the models that it continued from, while they are kept."""
+    """The datasets that a model and its surviving ancestors learnt from, by id, newest first."""
     datasets: dict[str, str] = {}
     while model and model.id not in datasets:
         # An imported model has no dataset_id, but its card still names what it learnt from.
@@ -79,9 +85,13 @@ def _with_validation_dataset(spec: JobSpec, dataset: Dataset) -> JobSpec:
 
 
 def enqueue(session: Session, queue: Queue, request: JobCreate, **fields: Any) -> Job | None:
-    """None if a unique one of the row's further `fields` is taken."""
+    """Plan a job, store it with any further `fields` of its row, and queue its first run.
+
+    The result is None if another job already has the `idempotency_key` among those fields.
+    """
     dataset = find_dataset(session, request.dataset_id)
     spec, warnings = plan_request(session, request, dataset)
+    fields.setdefault("request_digest", "")
     insert = upsert(session, Job).values(
         id=new_id("job"),
         name=request.name or default_name(dataset.name, spec.target),
@@ -91,16 +101,16 @@ def enqueue(session: Session, queue: Queue, request: JobCreate, **fields: Any) -
         status="queued",
         device=choose_device(spec, dataset.rows, live_devices(session)),
         warnings=[warning.model_dump() for warning in warnings],
-        **{"request_digest": ""} | fields,
+        **fields,
     )
     job: Job | None = session.scalar(insert.on_conflict_do_nothing().returning(Job))
     if job is None:
         return None
-    # Holds off a deletion until this job is there to refuse it.
+    # Lock the dataset until the commit, so that a concurrent deletion sees this job and is refused.
     still_there = sa.select(Dataset.id).where(Dataset.id == dataset.id).with_for_update(read=True)
     if not session.scalar(still_there):
         raise not_found("dataset", request.dataset_id)
-    queue.add(session, Turn(job.id, job.ticket), job.device)
+    queue.add(session, JobRun.of(job), job.device)
     notify(session)
-    structlog.get_logger().info("job submitted", job_id=job.id)
+    log.info("job submitted", job_id=job.id)
     return job

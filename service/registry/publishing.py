@@ -11,7 +11,7 @@ from models.train import Trained
 from service.datasets.schemas import DatasetRead, DatasetSummary
 from service.db.engine import upsert
 from service.db.notifications import notify
-from service.db.tables import Job, Model, ModelName
+from service.db.tables import Job, Model, VersionCounter
 from service.registry.schemas import Card, ClassEquation, Importance, Lineage
 
 
@@ -61,11 +61,11 @@ def add_model(
 
 
 def _next_version(session: Session, name: str) -> int:
-    insert = upsert(session, ModelName).values(name=name, last_version=1)
+    insert = upsert(session, VersionCounter).values(name=name, last_version=1)
     count = insert.on_conflict_do_update(
-        index_elements=[ModelName.name], set_={"last_version": ModelName.last_version + 1}
+        index_elements=[VersionCounter.name], set_={"last_version": VersionCounter.last_version + 1}
     )
-    return session.scalars(count.returning(ModelName.last_version)).one()
+    return session.scalars(count.returning(VersionCounter.last_version)).one()
 
 
 def _weights(equations: list[Equation], classes: list[Label]) -> dict[str, Any]:

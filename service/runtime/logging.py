@@ -9,7 +9,7 @@ from structlog.typing import EventDict, Processor
 
 from service.settings import Settings
 
-# Set for every request, so it is a bare variable: structlog's own binding costs more.
+# A plain context variable, because it is set for every request and structlog's binding costs more.
 request_id = ContextVar[str | None]("request_id", default=None)
 
 
@@ -20,9 +20,11 @@ def _add_request_id(_logger: object, _level: str, event: EventDict) -> EventDict
 
 
 def configure_logging(settings: Settings) -> None:
-    as_text = settings.log_format == "text" or (
-        settings.log_format == "auto" and sys.stderr.isatty()
-    )
+    """Send structlog's and the standard library's logs to standard error, in one format."""
+    if settings.log_format == "auto":
+        as_text = sys.stderr.isatty()
+    else:
+        as_text = settings.log_format == "text"
     common: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         _add_request_id,
@@ -31,11 +33,11 @@ def configure_logging(settings: Settings) -> None:
         # Plain tracebacks: richer ones print local variables, which may hold secrets.
         structlog.processors.format_exc_info,
     ]
-    renderer: Processor = (
-        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
-        if as_text
-        else structlog.processors.JSONRenderer()
-    )
+    renderer: Processor
+    if as_text:
+        renderer = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+    else:
+        renderer = structlog.processors.JSONRenderer()
     structlog.configure(
         processors=[*common, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),

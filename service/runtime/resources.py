@@ -1,4 +1,4 @@
-"""What a child process keeps from one call to the next."""
+"""The connections that a child process keeps from one call to the next."""
 
 import functools
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from service.storage.backends import Storage, open_storage
 
 
 class Resources(NamedTuple):
+    """A child process's settings, database and storage."""
+
     settings: Settings
     database: Database
     storage: Storage
@@ -17,6 +19,7 @@ class Resources(NamedTuple):
 
 @functools.cache
 def resources() -> Resources:
+    """This process's resources. The first call opens them, from the environment's settings."""
     settings = Settings()
     configure_logging(settings)
     return Resources(settings, Database(settings), open_storage(settings))

@@ -1,3 +1,7 @@
+"""Operations on searches, which the routes, the dashboard and the scheduler call."""
+
+import math
+
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
@@ -17,9 +21,10 @@ from service.db.tables import ACTIVE, Job, Search, Status, Trial, TrialStatus
 from service.errors import ConflictError, not_found
 from service.jobs import transitions
 from service.jobs.submission import plan_request, profiles_of
+from service.jobs.workers import live_devices
 from service.registry.names import default_name
 from service.searches.schemas import (
-    USUAL_TRIALS,
+    DEFAULT_TRIALS,
     Budget,
     SearchCreate,
     SearchQuery,
@@ -29,29 +34,31 @@ from service.searches.schemas import (
     TrialRead,
     higher_is_better,
 )
-from service.searches.space import CHANGES_THE_LOSS, default_design, given_design, laid_over
-from service.workers.operations import live_devices
+from service.searches.space import LOSS_SETTINGS, default_design, given_design, with_parameters
 
-FEWEST_ROWS = 10
+MIN_ROWS = 10
 
 
 def submit_search(session: Session, request: SearchCreate) -> Search:
-    """Workers take it from here: see `steering`."""
+    """Check a search and store it. The workers' scheduler then starts its trials."""
     if request.job.warm_start is not None:
         raise conflict("A search cannot continue from a model, which may have seen any row.")
     dataset = find_dataset(session, request.job.dataset_id)
     profiles = profiles_of(dataset)
     planned = plan_request(session, request.job, dataset, profiles).spec
+    # This raises now if the job asks for a device that no worker has.
     choose_device(planned, dataset.rows, live_devices(session))
     columns = {column.name: column for column in profiles}
-    if (rows := dataset.rows - columns[planned.target].missing) < FEWEST_ROWS:
-        raise too_few("rows", rows, FEWEST_ROWS)
+    rows = dataset.rows - columns[planned.target].missing
+    if rows < MIN_ROWS:
+        raise too_few("rows", rows, MIN_ROWS)
 
     body = request.job.model_dump(mode="json", exclude_unset=True)
     if request.space:
         design = given_design(request.space, body)
     else:
         design = default_design(body, plan_candidates(planned, profiles, dataset.rows), rows)
+    # Trials are compared without the reserved rows, which later give the winner's estimate.
     asked = request.job.validation
     asked = asked.model_copy(
         update={
@@ -63,21 +70,21 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
         asked.model_copy(update={"refit": False}), columns, unreserved_rows(asked, rows)
     )
     name = request.name or request.job.name or default_name(dataset.name, planned.target)
-    same_for_all = {
+    shared_by_trials = {
         "dataset_id": dataset.id,
         "name": name,
         "task": planned.task,
         "validation": validation.model_dump(),
     }
-    budget = Budget(trials=USUAL_TRIALS) if request.budget == Budget() else request.budget
+    budget = Budget(trials=DEFAULT_TRIALS) if request.budget == Budget() else request.budget
     search = Search(
         id=new_id("src"),
         name=name,
         dataset_id=dataset.id,
-        job=laid_over(body, design.fixed) | same_for_all,
+        job=with_parameters(body, design.fixed) | shared_by_trials,
         space={path: dimension.model_dump() for path, dimension in design.space.items()},
-        openings=design.openings,
-        metric=_metric(request.metric, planned, design.space),
+        initial_trials=design.initial_trials,
+        metric=_choose_metric(request.metric, planned, design.space),
         budget=budget.model_dump(),
         status="queued",
     )
@@ -87,19 +94,21 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
     return search
 
 
-def _metric(asked: str | None, planned: JobSpec, space: Space) -> str:
+def _choose_metric(asked: str | None, planned: JobSpec, space: Space) -> str:
     if planned.task == "classification":
-        usual, offered = "log_loss", ClassificationScores.model_fields
+        default = "log_loss"
+        offered = ClassificationScores.model_fields
     else:
-        usual = "rmse" if planned.model.loss in (None, "squared") else "loss"
+        default = "rmse" if planned.model.loss in (None, "squared") else "loss"
         offered = RegressionScores.model_fields
     if asked and asked not in offered:
-        detail = f"{asked} is no metric of a {planned.task}. Use one such as {usual}."
+        detail = f"{asked} is no metric of a {planned.task}. Use one such as {default}."
         raise InvalidInputError("invalid_metric", detail)
-    if (asked or usual) == "loss" and CHANGES_THE_LOSS & space.keys():
+    metric = asked or default
+    if metric == "loss" and LOSS_SETTINGS & space.keys():
         detail = "The space changes the loss, so rank the trials by another metric, such as mae."
         raise InvalidInputError("invalid_metric", detail)
-    return asked or usual
+    return metric
 
 
 def find_search(session: Session, search_id: str) -> Search:
@@ -110,11 +119,18 @@ def find_search(session: Session, search_id: str) -> Search:
 
 
 def ranked(search: Search) -> list[Trial]:
+    """A search's trials, best first, and those without a score last."""
     sign = -1 if higher_is_better(search.metric) else 1
-    return sorted(search.trials, key=lambda t: (t.score is None, sign * (t.score or 0), t.number))
+
+    def rank(trial: Trial) -> tuple[float, int]:
+        loss = math.inf if trial.score is None else sign * trial.score
+        return loss, trial.number
+
+    return sorted(search.trials, key=rank)
 
 
 def present(search: Search) -> SearchRead:
+    """A search as the API shows it."""
     return SearchRead(
         **dict(SearchSummary.model_validate(search)),
         space=search.space,
@@ -136,29 +152,35 @@ def claim(session: Session, search: Search) -> bool:
 
 
 def stop_trial(session: Session, trial: Trial, status: TrialStatus = "cancelled") -> None:
+    """End a trial, and cancel its job."""
     trial.status = status
     if job := session.get(Job, trial.job_id):
         transitions.cancel(session, job)
 
 
 def finish(session: Session, search: Search, status: Status) -> None:
-    """The search must have been claimed."""
+    """End a search that has been claimed, and stop its remaining trials."""
     for trial in search.trials:
         if trial.status in ACTIVE:
             stop_trial(session, trial)
-    search.status, search.finished_at = status, utc_now()
+    search.status = status
+    search.finished_at = utc_now()
     notify(session)
 
 
 def cancel_search(session: Session, search_id: str) -> Search:
-    while not claim(session, search := find_search(session, search_id)):
+    """Cancel a search and its jobs. Cancelling it again is no error."""
+    search = find_search(session, search_id)
+    while not claim(session, search):
+        # A scheduler changed the search meanwhile, so it is read again.
         session.expire_all()
+        search = find_search(session, search_id)
     if search.status in ACTIVE:
-        last = session.get(Job, search.job_id) if search.job_id else None
-        if last:
-            transitions.cancel(session, last)
+        winner = session.get(Job, search.job_id) if search.job_id else None
+        if winner:
+            transitions.cancel(session, winner)
         # A winner that is already published cannot be called back.
-        if not (last and last.status == "succeeded"):
+        if not (winner and winner.status == "succeeded"):
             finish(session, search, "cancelled")
     if search.status != "cancelled":
         raise ConflictError("search_finished", "The search has ended, so it cannot be cancelled.")
@@ -166,6 +188,7 @@ def cancel_search(session: Session, search_id: str) -> Search:
 
 
 def delete_search(session: Session, search_id: str) -> None:
+    """Delete an ended search and its trials' jobs. The winner's job and model stay."""
     search = find_search(session, search_id)
     if search.status in ACTIVE:
         raise ConflictError("search_active", f"The search is {search.status}. Cancel it first.")

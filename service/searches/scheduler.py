@@ -1,10 +1,12 @@
-"""Moving a search on: noting its trials' progress, starting more, and training the winner.
+"""The scheduler of searches: it follows their trials, starts more, and trains the winner.
 
-Every worker does so for every search, from the database alone, so a search outlives any of them.
+Every worker runs it for every search, in a child process. It keeps nothing between steps but what
+is in the database, so a search outlives any worker.
 """
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import sqlalchemy as sa
 import structlog
@@ -12,35 +14,50 @@ from sqlalchemy.orm import Session
 
 from models.errors import GradfitError, TrainingError
 from models.metrics import figures
-from service.db.engine import Database, database_clock
+from service.db.engine import database_clock
 from service.db.notifications import notify
 from service.db.queue import Queue
 from service.db.tables import ACTIVE, Job, Search, Trial
 from service.jobs import history
+from service.jobs.metrics import metrics_from_rows
 from service.jobs.schemas import JobCreate
 from service.jobs.submission import enqueue
+from service.jobs.workers import live_workers
+from service.runtime.resources import resources
 from service.searches import operations, sampler
 from service.searches.schemas import MAX_TRIALS, Budget, Parameters
-from service.searches.space import CHANGES_THE_LOSS, job_with, listed_trials, read_space
-from service.workers.operations import live_workers
+from service.searches.space import LOSS_SETTINGS, grid_points, job_with, read_space
 
-TENTHS = 10
-# After this many failures in a row, the fault lies with the job and not its parameters.
-HOPELESS_FAILURES = 20
+# A trial's curve has a point for each tenth of its epochs.
+CURVE_POINTS = 10
+# After this many failures in a row, the fault lies with the job and not with its parameters.
+MAX_CONSECUTIVE_FAILURES = 20
 
 log = structlog.get_logger()
 
 
-def steer(database: Database, queue: Queue, search_id: str) -> None:
+def initialize() -> None:
+    """Prepare the child process in which the scheduler runs."""
+    _queue()
+
+
+@cache
+def _queue() -> Queue:
+    return Queue(resources().database)
+
+
+def advance_search(search_id: str) -> None:
+    """Take one step of a search, in one transaction."""
+    database = resources().database
     try:
         with database.begin() as session:
             search = session.get(Search, search_id)
             if search and search.status in ACTIVE:
-                _Steering(session, queue, search).step()
+                _SchedulerStep(session, _queue(), search).run()
     except sa.exc.OperationalError:
         raise
     except Exception:
-        # It would fail again at every step, and never end.
+        # The same error would come at every step, and the search would never end.
         log.exception("a search cannot go on", search_id=search_id)
         with database.begin() as session:
             search = session.get_one(Search, search_id)
@@ -51,31 +68,34 @@ def steer(database: Database, queue: Queue, search_id: str) -> None:
 
 
 @dataclass
-class _Steering:
+class _SchedulerStep:
+    """One look at a search, and whatever that shows must be done."""
+
     session: Session
     queue: Queue
     search: Search
 
-    def step(self) -> None:
-        """Writes only if it must, since on SQLite every write wakes every worker."""
-        # What is observed stays in memory until the claim, and tells whether anything has changed.
+    def run(self) -> None:
+        # Nothing is written until there is something to do and the search is claimed, because
+        # every write sends a notification, which makes every worker take another step.
         with self.session.no_autoflush:
             self._observe()
-            laggards = self._laggards()
-            changed = any(map(self.session.is_modified, self.session.dirty))
-            if not (changed or laggards or self._room() or self._is_over()):
+            to_prune = self._trials_to_prune()
+            has_changed = any(self.session.is_modified(row) for row in self.session.dirty)
+            if not (has_changed or to_prune or self._can_start_trial() or self._can_conclude()):
                 return
             if not operations.claim(self.session, self.search):
                 self.session.rollback()
                 return
-        for trial in laggards:
+
+        for trial in to_prune:
             operations.stop_trial(self.session, trial, "pruned")
         try:
-            # Bounded, since a trial that makes no valid job takes no slot.
+            # A trial that makes no valid job takes no slot, so a `while` might run for long.
             for _ in range(self._slots):
-                if self._room():
+                if self._can_start_trial():
                     self._start_trial()
-            if self._is_over():
+            if self._can_conclude():
                 self._conclude()
         except GradfitError as error:
             self.search.error = {"code": error.code, "detail": error.detail}
@@ -93,59 +113,75 @@ class _Steering:
     @cached_property
     def _grid(self) -> list[Parameters] | None:
         """Every point of the space, if the budget allows for them all."""
-        points = listed_trials(read_space(self.search.space), self.search.openings, self._seed)
-        return points if points and len(points) <= self._most_trials else None
+        space = read_space(self.search.space)
+        points = grid_points(space, self.search.initial_trials, self._seed)
+        if points and len(points) <= self._max_trials:
+            return points
+        return None
 
     @property
     def _seed(self) -> int:
         return int(self.search.job.get("seed", 0))
 
     @property
-    def _most_trials(self) -> int:
+    def _max_trials(self) -> int:
         return Budget(**self.search.budget).trials or MAX_TRIALS
 
-    def _with_status(self, *statuses: str) -> list[Trial]:
+    def _trials_with_status(self, *statuses: str) -> list[Trial]:
         return [trial for trial in self.search.trials if trial.status in statuses]
 
     def _observe(self) -> None:
+        """Copy the jobs' progress to the trials, and start the clock when the first has begun."""
         search = self.search
-        for trial in self._with_status(*ACTIVE):
+        for trial in self._trials_with_status(*ACTIVE):
             _copy_progress(self.session, trial, search.metric)
-        if search.status == "queued" and len(self._with_status("queued")) < len(search.trials):
+        has_begun = any(trial.status != "queued" for trial in search.trials)
+        if search.status == "queued" and has_begun:
+            search.status = "running"
             seconds = Budget(**search.budget).seconds
-            search.status, search.deadline = "running", seconds and self._now + seconds
+            if seconds is not None:
+                search.deadline = self._now + seconds
 
-    def _laggards(self) -> list[Trial]:
-        moved = any(self.session.is_modified(trial) for trial in self._with_status("running"))
-        comparable = not CHANGES_THE_LOSS & self.search.space.keys()
-        return sampler.laggards(self.search.trials) if moved and comparable else []
+    def _trials_to_prune(self) -> list[Trial]:
+        if LOSS_SETTINGS & self.search.space.keys():
+            return []
+        running = self._trials_with_status("running")
+        if not any(self.session.is_modified(trial) for trial in running):
+            return []
+        return sampler.trials_to_prune(self.search.trials)
 
-    def _is_late(self) -> bool:
+    def _is_past_deadline(self) -> bool:
         return self.search.deadline is not None and self._now >= self.search.deadline
 
-    def _is_spent(self) -> bool:
-        most = len(self._grid) if self._grid else self._most_trials
-        latest = [trial.status for trial in self.search.trials[-HOPELESS_FAILURES:]]
-        hopeless = latest.count("failed") == HOPELESS_FAILURES
-        return len(self.search.trials) >= most or self._is_late() or hopeless
+    def _is_budget_spent(self) -> bool:
+        trials = self.search.trials
+        max_trials = len(self._grid) if self._grid else self._max_trials
+        latest = [trial.status for trial in trials[-MAX_CONSECUTIVE_FAILURES:]]
+        keeps_failing = latest.count("failed") == MAX_CONSECUTIVE_FAILURES
+        return len(trials) >= max_trials or self._is_past_deadline() or keeps_failing
 
-    def _room(self) -> bool:
-        """One trial a slot, so that other jobs wait for one trial at most."""
-        return not self._is_spent() and len(self._with_status(*ACTIVE)) < self._slots
+    def _can_start_trial(self) -> bool:
+        if self._is_budget_spent():
+            return False
+        # One trial for each slot, so that other jobs wait for one trial at most.
+        return len(self._trials_with_status(*ACTIVE)) < self._slots
 
-    def _is_over(self) -> bool:
+    def _can_conclude(self) -> bool:
+        """Whether the trials are over or, once the winner has been submitted, its job is."""
         if self.search.job_id:
-            last = self.session.get(Job, self.search.job_id)
-            return last is None or last.status not in ACTIVE
-        # Past the deadline trials are dropped, unless none has given a score yet.
-        cut_short = self._is_late() and bool(self._with_status("succeeded"))
-        return cut_short or (self._is_spent() and not self._with_status(*ACTIVE))
+            winner = self.session.get(Job, self.search.job_id)
+            return winner is None or winner.status not in ACTIVE
+        # Past the deadline the running trials are dropped, unless none has given a score yet.
+        if self._is_past_deadline() and self._trials_with_status("succeeded"):
+            return True
+        return self._is_budget_spent() and not self._trials_with_status(*ACTIVE)
 
     def _start_trial(self) -> None:
-        search, count = self.search, len(self.search.trials)
-        listed = self._grid or search.openings
-        if count < len(listed):
-            parameters = listed[count]
+        search = self.search
+        count = len(search.trials)
+        planned = self._grid or search.initial_trials
+        if count < len(planned):
+            parameters = planned[count]
         else:
             space = read_space(search.space)
             parameters = sampler.propose(space, search.metric, search.trials, self._seed)
@@ -154,7 +190,8 @@ class _Steering:
         try:
             trial.job_id = self._submit(job_with(search.job, parameters), is_trial=True)
         except GradfitError as error:
-            trial.status, trial.error = "failed", {"code": error.code, "detail": error.detail}
+            trial.status = "failed"
+            trial.error = {"code": error.code, "detail": error.detail}
 
     def _submit(self, request: JobCreate, is_trial: bool) -> str | None:
         job = enqueue(
@@ -163,38 +200,63 @@ class _Steering:
         return job.id if job else None
 
     def _conclude(self) -> None:
+        if self.search.job_id is None:
+            self._submit_winner()
+        else:
+            self._finish_as_winner_did()
+
+    def _submit_winner(self) -> None:
+        for trial in self._trials_with_status(*ACTIVE):
+            operations.stop_trial(self.session, trial)
+        self.search.job_id = self._submit(_winning_job(self.search), is_trial=False)
+
+    def _finish_as_winner_did(self) -> None:
         search = self.search
-        if search.job_id is None:
-            for trial in self._with_status(*ACTIVE):
-                operations.stop_trial(self.session, trial)
-            search.job_id = self._submit(_winning_job(search), is_trial=False)
+        winner = self.session.get(Job, search.job_id)
+        if winner is None:  # It has been deleted.
+            operations.finish(self.session, search, "cancelled")
             return
-        last = self.session.get(Job, search.job_id)
-        metrics = history.metrics_from_rows(last.metrics) if last else None
-        search.estimate = figures(metrics.validation) if metrics and metrics.validation else None
-        search.model_id, search.error = (last.model_id, last.error) if last else (None, None)
-        operations.finish(self.session, search, last.status if last else "cancelled")
+        metrics = metrics_from_rows(winner.metrics)
+        if metrics and metrics.validation:
+            search.estimate = figures(metrics.validation)
+        search.model_id = winner.model_id
+        search.error = winner.error
+        operations.finish(self.session, search, winner.status)
 
 
 def _copy_progress(session: Session, trial: Trial, metric: str) -> None:
+    """Bring a trial up to date with its job."""
     job = session.get(Job, trial.job_id)
     if job is None:
         trial.status = "cancelled"
         return
-    trial.status, trial.error = job.status, job.error
-    epochs = job.stage["epochs"] if job.stage else 0
-    ended = job.status == "succeeded"
-    reached = TENTHS if ended else job.epoch * TENTHS // (epochs or 1)
-    for tenth in range(len(trial.curve) + 1, reached + 1):
-        lowest = history.lowest_validation_loss(session, job.id, -(-tenth * epochs // TENTHS))
-        if lowest is not None:
-            trial.curve = [*trial.curve, lowest]
+    trial.status = job.status
+    trial.error = job.error
+    _extend_curve(session, trial, job)
     if job.started_at and job.finished_at:
         trial.seconds = (job.finished_at - job.started_at).total_seconds()
-    if ended and (metrics := history.metrics_from_rows(job.metrics)) and job.outcome:
+    if job.status != "succeeded":
+        return
+    metrics = metrics_from_rows(job.metrics)
+    if metrics and job.outcome:
         trial.score = getattr(metrics.validation, metric, None)
-        if (job.config["model"]["members"] or 1) == 1:
+        is_ensemble = (job.config["model"]["members"] or 1) > 1
+        if not is_ensemble:
             trial.best_epoch = job.outcome["best_epoch"]
+
+
+def _extend_curve(session: Session, trial: Trial, job: Job) -> None:
+    epochs = job.stage["epochs"] if job.stage else 0
+    if job.status == "succeeded":
+        points_reached = CURVE_POINTS
+    else:
+        points_reached = job.epoch * CURVE_POINTS // max(1, epochs)
+    for point in range(len(trial.curve) + 1, points_reached + 1):
+        by_epoch = math.ceil(point * epochs / CURVE_POINTS)
+        lowest = history.lowest_validation_loss(session, job.id, by_epoch)
+        if lowest is not None:
+            # A new list, because SQLAlchemy does not notice a change inside a JSON value.
+            trial.curve = [*trial.curve, lowest]
 
 
 def _winning_job(search: Search) -> JobCreate:
@@ -204,10 +266,15 @@ def _winning_job(search: Search) -> JobCreate:
         causes = (trial.error["detail"] for trial in search.trials if trial.error)
         cause = next(causes, f"They were cancelled, or their {search.metric} is undefined.")
         raise TrainingError("no_trial_succeeded", f"No trial gave a score. {cause}")
-    parameters, division = dict(best.parameters), search.job["validation"]
+    parameters = dict(best.parameters)
     if best.best_epoch:
-        # Stopping by the reserved rows would flatter the estimate.
+        # Stopping early by the reserved rows would make the estimate optimistic.
         parameters |= {"training.epochs": best.best_epoch, "training.early_stopping": False}
-    validation = {name: division[name] for name in ("group", "time")}
-    validation |= {"fraction": division["reserve"], "refit": True}
+    of_trials = search.job["validation"]
+    validation = {
+        "group": of_trials["group"],
+        "time": of_trials["time"],
+        "fraction": of_trials["reserve"],
+        "refit": True,
+    }
     return job_with(search.job | {"validation": validation}, parameters)

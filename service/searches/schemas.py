@@ -1,3 +1,5 @@
+"""The requests and responses of the search routes."""
+
 from datetime import datetime
 from typing import Annotated, Literal, Self, get_args
 
@@ -10,28 +12,29 @@ from service.jobs.schemas import JobCreate, JobError
 from service.registry.names import ModelName
 
 MAX_TRIALS = 1000
-USUAL_TRIALS = 20
+DEFAULT_TRIALS = 20
 MAX_CHOICES = 100
 MAX_DIMENSIONS = 20
 
-Losses = Literal["loss", "mse", "rmse", "mae", "log_loss"]
-Gains = Literal["r2", "accuracy", "precision", "recall", "f1", "roc_auc"]
+LowerIsBetter = Literal["loss", "mse", "rmse", "mae", "log_loss"]
+HigherIsBetter = Literal["r2", "accuracy", "precision", "recall", "f1", "roc_auc"]
 Parameters = dict[str, JsonValue]
+"""Values by the path of their setting, such as `training.learning_rate`."""
 
 
 def higher_is_better(metric: str) -> bool:
-    return metric in get_args(Gains)
+    return metric in get_args(HigherIsBetter)
 
 
 class Range(Section):
-    """Of whole numbers, for a setting that takes only those."""
+    """An interval to draw from. A setting that takes only whole numbers gets only those."""
 
     low: float = Field(ge=-1e30)
     high: float = Field(le=1e30)
     log: bool = Field(default=False, description="Give each order of magnitude the same chance")
 
     @model_validator(mode="after")
-    def _in_order(self) -> Self:
+    def _check_bounds(self) -> Self:
         if self.low >= self.high:
             raise ValueError("low must be below high")
         if self.log and self.low <= 0:
@@ -40,6 +43,8 @@ class Range(Section):
 
 
 class Choices(Section):
+    """A list of values to choose from."""
+
     choices: list[JsonValue] = Field(min_length=1, max_length=MAX_CHOICES)
 
 
@@ -47,7 +52,7 @@ Space = dict[str, Range | Choices]
 
 
 class Budget(Section):
-    """Whichever runs out first ends the trials."""
+    """The limits of a search. Whichever runs out first ends the trials."""
 
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
     seconds: Annotated[float, Field(gt=0, le=1e9)] | None = Field(
@@ -56,6 +61,8 @@ class Budget(Section):
 
 
 class SearchCreate(Section):
+    """A request to search for a job's best settings."""
+
     job: JobCreate
     name: ModelName | None = Field(default=None, description="The winner's; or else the job's")
     space: Space | None = Field(
@@ -64,18 +71,22 @@ class SearchCreate(Section):
         max_length=MAX_DIMENSIONS,
         description="By setting, such as `training.learning_rate`. A good one if left out",
     )
-    metric: Losses | Gains | None = Field(
+    metric: LowerIsBetter | HigherIsBetter | None = Field(
         default=None, description="If left out: `rmse`, `log_loss`, or the job's own other loss"
     )
-    budget: Budget = Field(default=Budget(), description=f"{USUAL_TRIALS} trials if left out")
+    budget: Budget = Field(default=Budget(), description=f"{DEFAULT_TRIALS} trials if left out")
 
 
 class SearchQuery(PageQuery):
+    """The filters of the list of searches."""
+
     status: Status | None = None
     name: ModelName | None = None
 
 
 class TrialRead(BaseModel, from_attributes=True):
+    """One trial of a search."""
+
     number: int
     job_id: str | None = Field(description="None if its parameters made no valid job")
     status: TrialStatus
@@ -86,6 +97,8 @@ class TrialRead(BaseModel, from_attributes=True):
 
 
 class SearchSummary(BaseModel, from_attributes=True):
+    """A search, as lists show it."""
+
     id: str
     name: str
     dataset_id: str
@@ -95,7 +108,7 @@ class SearchSummary(BaseModel, from_attributes=True):
     job_id: str | None = Field(description="The job that trains the winner, once there is one")
     model_id: str | None
     estimate: dict[str, float | None] | None = Field(
-        description="The winner's figures on rows that no trial saw: what to expect of new data"
+        description="The winner's metrics on rows that no trial saw: what to expect of new data"
     )
     error: JobError | None
     created_at: datetime
@@ -103,5 +116,7 @@ class SearchSummary(BaseModel, from_attributes=True):
 
 
 class SearchRead(SearchSummary):
+    """A search with its space and its leaderboard."""
+
     space: Space
     leaderboard: list[TrialRead] = Field(description="Best first, then the trials with no score")

@@ -1,11 +1,11 @@
-"""The settings that a search varies, and the jobs that they make."""
+"""Search spaces: the settings that a search varies, and the jobs that their values make."""
 
 import itertools
 import math
 import random
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from models.errors import InvalidInputError, quote_names
 from models.spec import JobSpec, ModelSpec, PreprocessingSpec, Section, TrainingSpec
@@ -17,98 +17,115 @@ _SECTIONS: dict[str, type[Section]] = {
     "preprocessing": PreprocessingSpec,
     "training": TrainingSpec,
 }
-# The others decide the rows or their meaning, which must be the same for scores to compare.
-SEARCHABLE = [
+# The other settings decide the rows or their meaning, which must not vary if scores are to compare.
+SEARCHABLE_SETTINGS = [
     *(f"{section}.{name}" for section, kind in _SECTIONS.items() for name in kind.model_fields),
     "features",
     "class_weight",
 ]
-WHOLE = {
+INTEGER_SETTINGS = {
     "model.members",
     "preprocessing.min_level_rows",
     "training.epochs",
     "training.batch_size",
 }
 # Under these, two trials' losses are different quantities, so their curves cannot be compared.
-CHANGES_THE_LOSS = {"model.loss", "model.quantile", "model.huber_delta", "class_weight"}
-MOST_TRIED_IN_ORDER = 12
+LOSS_SETTINGS = {"model.loss", "model.quantile", "model.huber_delta", "class_weight"}
+# A larger grid is shuffled, so that a budget in seconds does not run out in one corner of it.
+MAX_ORDERED_GRID_POINTS = 12
 
 read_space = TypeAdapter[Space](Space).validate_python
 
 
-class Design(NamedTuple):
+class SearchDesign(NamedTuple):
+    """What a search will try: its space, and the points to try before sampling from it."""
+
     space: Space
-    openings: list[Parameters]
+    initial_trials: list[Parameters]
     fixed: Parameters
-    """Laid under every trial's parameters."""
+    """The settings that every trial has, unless its own parameters say otherwise."""
 
 
-def laid_over(body: dict[str, Any], parameters: Parameters) -> dict[str, Any]:
+def with_parameters(body: dict[str, Any], parameters: Parameters) -> dict[str, Any]:
+    """A copy of a job request's body, with each parameter set at its path."""
     body = dict(body)
     for path, value in parameters.items():
         section, _, name = path.rpartition(".")
-        body |= {section: body.get(section, {}) | {name: value}} if section else {name: value}
+        if section:
+            body[section] = body.get(section, {}) | {name: value}
+        else:
+            body[name] = value
     return body
 
 
 def job_with(body: dict[str, Any], parameters: Parameters) -> JobCreate:
+    """The job request that these parameters make of a body, or an error if it is not valid."""
     try:
-        return JobCreate.model_validate(laid_over(body, parameters))
+        return JobCreate.model_validate(with_parameters(body, parameters))
     except ValidationError as error:
         detail = f"The space gives {parameters!r:.200}, and: {error.errors()[0]['msg']}."
         raise InvalidInputError("invalid_space", detail) from None
 
 
-def given_design(space: Space, body: dict[str, Any]) -> Design:
-    if unknown := [path for path in space if path not in SEARCHABLE]:
-        raise InvalidInputError(
-            "invalid_space",
-            f"{quote_names(unknown)} cannot be searched. These can: {', '.join(SEARCHABLE)}.",
-        )
+def given_design(space: Space, body: dict[str, Any]) -> SearchDesign:
+    """The design for a user's own space, once its values are shown to make valid jobs."""
+    unknown = [path for path in space if path not in SEARCHABLE_SETTINGS]
+    if unknown:
+        searchable = ", ".join(SEARCHABLE_SETTINGS)
+        detail = f"{quote_names(unknown)} cannot be searched. These can: {searchable}."
+        raise InvalidInputError("invalid_space", detail)
     for path, dimension in space.items():
-        if isinstance(dimension, Choices):
-            values = dimension.choices
-        else:  # The middle too, since a switch would take 0 and 1 and nothing between.
-            middle = (dimension.low + dimension.high) / 2
-            values = [dimension.low, dimension.high, round(middle) if path in WHOLE else middle]
-        for value in values:
+        for value in _values_to_check(path, dimension):
             job_with(body, {path: value})
-    return Design(space, [], {})
+    return SearchDesign(space, initial_trials=[], fixed={})
 
 
-def listed_trials(space: Space, openings: list[Parameters], seed: int) -> list[Parameters] | None:
-    """The openings, then every other point in a random order, if the space has few enough."""
+def _values_to_check(path: str, dimension: Range | Choices) -> list[JsonValue]:
+    if isinstance(dimension, Choices):
+        return dimension.choices
+    # The ends are not enough: a boolean setting would take 0 and 1, and nothing between.
+    middle = (dimension.low + dimension.high) / 2
+    if path in INTEGER_SETTINGS:
+        middle = round(middle)
+    return [dimension.low, dimension.high, middle]
+
+
+def grid_points(
+    space: Space, initial_trials: list[Parameters], seed: int
+) -> list[Parameters] | None:
+    """The initial trials and then every other point of the space, if it is a small enough grid."""
     lists = [dimension.choices for dimension in space.values() if isinstance(dimension, Choices)]
-    if len(lists) < len(space) or math.prod(map(len, lists)) > MAX_TRIALS:
+    has_ranges = len(lists) < len(space)
+    if has_ranges or math.prod(len(choices) for choices in lists) > MAX_TRIALS:
         return None
     points = [dict(zip(space, point, strict=True)) for point in itertools.product(*lists)]
-    if len(points) > MOST_TRIED_IN_ORDER:  # so that a budget in seconds does not end in one corner
+    if len(points) > MAX_ORDERED_GRID_POINTS:
         random.Random(seed).shuffle(points)
-    return openings + [point for point in points if point not in openings]
+    return initial_trials + [point for point in points if point not in initial_trials]
 
 
-def default_design(body: dict[str, Any], candidates: list[JobSpec], rows: int) -> Design:
-    """A space around the job's own defaults, which are tried first. What it spells out stays."""
-    *rivals, planned = candidates
+def default_design(body: dict[str, Any], candidates: list[JobSpec], rows: int) -> SearchDesign:
+    """A space around the job's defaults, which are tried first. What the job sets is fixed."""
+    *other_candidates, planned = candidates
     space = _network_space(planned) if planned.model.type == "mlp" else _linear_space(planned, rows)
-    space = {path: own for path, own in space.items() if _look_up(body, path) is None}
+    space = {path: dimension for path, dimension in space.items() if _look_up(body, path) is None}
     if not space:
         detail = "The job spells out every setting of the default space. Give a space."
         raise InvalidInputError("invalid_space", detail)
     settings = planned.model_dump(mode="json")
     defaults: Parameters = {path: _look_up(settings, path) for path in space}
     if planned.model.type == "linear":
-        return Design(space, [defaults], {})
+        return SearchDesign(space, [defaults], {})
     # More training and more width are what most often beat the defaults, which are made for speed.
     longer = {"training.epochs": 3 * (planned.training.epochs or 1)}
     wider = {"model.hidden": [2 * width for width in planned.model.hidden or ()]}
     changes: list[dict[str, Any]] = [{}, longer, wider, longer | wider]
-    openings = [defaults | change for change in changes if change.keys() <= space.keys()]
-    # Naming its layers would otherwise turn the ensemble into one plain network.
+    initial_trials = [defaults | change for change in changes if change.keys() <= space.keys()]
+    # These are fixed, because naming the layers would turn the ensemble into one plain network.
     kind = ("model.type", "model.members", "model.l1", "model.l2")
-    for rival in rivals:
-        openings.insert(0, {path: _look_up(rival.model_dump(), path) for path in kind})
-    return Design(space, openings, {path: _look_up(settings, path) for path in kind})
+    for candidate in other_candidates:
+        initial_trials.insert(0, {path: _look_up(candidate.model_dump(), path) for path in kind})
+    return SearchDesign(space, initial_trials, {path: _look_up(settings, path) for path in kind})
 
 
 def _look_up(body: dict[str, Any], path: str) -> Any:
@@ -143,6 +160,7 @@ def _linear_space(planned: JobSpec, rows: int) -> Space:
 
 
 def _rate_space(planned: JobSpec, reach: float) -> Space:
-    if (rate := planned.training.learning_rate) is None:
+    rate = planned.training.learning_rate
+    if rate is None:
         return {}
     return {"training.learning_rate": Range(low=rate / reach, high=rate * reach, log=True)}

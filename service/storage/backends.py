@@ -15,11 +15,12 @@ from fsspec.implementations.local import LocalFileSystem
 from service.errors import StartupError
 from service.settings import Settings
 
-# A copy that was used this lately may be about to be opened.
-RECENT_SECONDS = 60
+# A cached copy that was used this recently may be about to be opened, so it is not evicted.
+MIN_EVICTION_AGE_SECONDS = 60
 
 
 def open_storage(settings: Settings) -> "Storage":
+    """The configured storage, or a folder inside the data folder."""
     url = settings.storage_url.get_secret_value() if settings.storage_url else None
     try:
         files, root = fsspec.url_to_fs(url or str(settings.data_dir / "files"))
@@ -35,6 +36,7 @@ def open_storage(settings: Settings) -> "Storage":
 
 
 def flush_to_disk(path: Path) -> None:
+    """Wait until a file or a folder's entries are on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -43,21 +45,25 @@ def flush_to_disk(path: Path) -> None:
 
 
 class Storage(ABC):
+    """A store of files by key, such as `models/ID/weights`."""
+
     def __init__(self, files: fsspec.AbstractFileSystem, root: str) -> None:
-        self._files, self._root = files, root.rstrip("/")
+        self._files = files
+        self._root = root.rstrip("/")
 
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}"
 
     @abstractmethod
     def move_in(self, sources: Mapping[str, Path]) -> None:
-        """Store local files durably, each under its key, and take them away."""
+        """Store local files durably, each under its key, and remove the originals."""
 
     @abstractmethod
     def local_path(self, key: str) -> Path:
         """The file on this machine's disk, where it can be memory-mapped."""
 
     def write(self, contents: Mapping[str, bytes]) -> None:
+        """Store contents durably, each under its key."""
         with tempfile.TemporaryDirectory() as folder:
             drafts = {key: Path(folder, str(number)) for number, key in enumerate(contents)}
             for key, draft in drafts.items():
@@ -81,14 +87,17 @@ class Storage(ABC):
 
 
 class FolderStorage(Storage):
+    """Storage in a local or shared folder."""
+
     def move_in(self, sources: Mapping[str, Path]) -> None:
         changed: list[Path] = []
         for key, source in sources.items():
             destination = self.local_path(key)
             destination.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(source, destination)
-            changed += [destination, *destination.parents[: key.count("/")]]
-        # The row that points here is committed next, and must never outlive the files.
+            folders = destination.parents[: key.count("/")]
+            changed += [destination, *folders]
+        # The row that points here is committed next, so the files must survive a power cut first.
         for path in dict.fromkeys(changed):
             flush_to_disk(path)
 
@@ -97,9 +106,14 @@ class FolderStorage(Storage):
 
 
 class RemoteStorage(Storage):
-    def __init__(self, files: fsspec.AbstractFileSystem, root: str, cache: Path, room: int) -> None:
+    """Storage in an object store such as S3, with a cache of local copies."""
+
+    def __init__(
+        self, files: fsspec.AbstractFileSystem, root: str, cache: Path, max_cache_bytes: int
+    ) -> None:
         super().__init__(files, root)
-        self._cache, self._room = cache, room
+        self._cache = cache
+        self._max_cache_bytes = max_cache_bytes
         cache.mkdir(parents=True, exist_ok=True)
 
     def move_in(self, sources: Mapping[str, Path]) -> None:
@@ -108,11 +122,11 @@ class RemoteStorage(Storage):
             source.unlink()
 
     def local_path(self, key: str) -> Path:
-        copy = self._cache / key.replace("/", "-")
+        copy = self._cache / _cache_name(key)
         try:
-            os.utime(copy)
+            os.utime(copy)  # Mark it as recently used.
         except FileNotFoundError:
-            self._make_room()
+            self._evict()
             with tempfile.TemporaryDirectory() as folder:
                 self._files.get_file(self._path(key), f"{folder}/download")
                 Path(folder, "download").replace(copy)
@@ -120,17 +134,24 @@ class RemoteStorage(Storage):
 
     def remove(self, key: str) -> None:
         super().remove(key)
-        for copy in self._cache.glob(f"{key.replace('/', '-')}*"):
+        for copy in self._cache.glob(f"{_cache_name(key)}*"):
             copy.unlink(missing_ok=True)
 
     def check(self) -> None:
         self._files.pipe_file(self._path(".ready"), b"ready")
 
-    def _make_room(self) -> None:
-        with suppress(FileNotFoundError):  # another process is doing the same
-            copies = [(path.stat(), path) for path in self._cache.iterdir()]
+    def _evict(self) -> None:
+        """Remove the least recently used copies that do not fit in the cache."""
+        with suppress(FileNotFoundError):  # Another process is doing the same.
+            copies = {path: path.stat() for path in self._cache.iterdir()}
+            newest_first = sorted(copies, key=lambda path: copies[path].st_mtime, reverse=True)
             used = 0
-            for status, path in sorted(copies, key=lambda copy: -copy[0].st_mtime):
-                used += status.st_size
-                if used > self._room and time.time() - status.st_mtime > RECENT_SECONDS:
+            for path in newest_first:
+                used += copies[path].st_size
+                age = time.time() - copies[path].st_mtime
+                if used > self._max_cache_bytes and age > MIN_EVICTION_AGE_SECONDS:
                     path.unlink()
+
+
+def _cache_name(key: str) -> str:
+    return key.replace("/", "-")

@@ -1,4 +1,4 @@
-"""A folder of temporary files for each process, which a later process clears if need be."""
+"""Scratch folders: one for each process's temporary files, removed by another if it is killed."""
 
 import os
 import shutil
@@ -11,7 +11,10 @@ from filelock import FileLock, Timeout
 
 from service.settings import Settings
 
+# A process holds this lock in its folder for as long as it lives.
 OWNER_LOCK = "owner.lock"
+# This lock keeps a sweep from finding a new folder before its owner has locked it.
+SWEEP_LOCK = "sweep.lock"
 
 
 def _root(settings: Settings) -> Path:
@@ -19,16 +22,17 @@ def _root(settings: Settings) -> Path:
 
 
 @contextmanager
-def own_scratch(settings: Settings, process_id: str) -> Iterator[None]:
+def scratch_folder(settings: Settings, process_id: str) -> Iterator[None]:
     """Send the temporary files of this process and its children to the data folder.
 
     The system's own folder is often small, or held in memory.
     """
     folder = _root(settings) / process_id
     owner = FileLock(folder / OWNER_LOCK)
-    with FileLock(_root(settings) / "sweep.lock"):
+    with FileLock(_root(settings) / SWEEP_LOCK):
         owner.acquire()
-    tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
+    tempfile.tempdir = str(folder)
+    os.environ["TMPDIR"] = str(folder)
     try:
         yield
     finally:
@@ -38,9 +42,9 @@ def own_scratch(settings: Settings, process_id: str) -> Iterator[None]:
 
 @contextmanager
 def sweep(settings: Settings, id_prefix: str) -> Iterator[list[str]]:
-    """Give the ids of dead processes, whose locks are free, and then remove their folders."""
+    """Give the block the ids of this machine's dead processes, then remove their folders."""
     dead = []
-    with FileLock(_root(settings) / "sweep.lock"):
+    with FileLock(_root(settings) / SWEEP_LOCK):
         for folder in _root(settings).glob(f"{id_prefix}_*"):
             with suppress(Timeout), FileLock(folder / OWNER_LOCK, blocking=False):
                 dead.append(folder)

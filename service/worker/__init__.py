@@ -1,1 +1,1 @@
-"""The worker process, which takes jobs from the queue. It never imports torch."""
+"""The worker process, which takes jobs from the queue. Only its children import torch."""

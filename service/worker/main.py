@@ -1,8 +1,6 @@
-"""The worker process: takes jobs from the queue, shows that it is alive, and tidies up."""
+"""The worker process: it runs queued jobs, sends heartbeats, cleans up, and schedules searches."""
 
-import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,79 +15,94 @@ from service.db.ids import new_id
 from service.db.migrate import migrate
 from service.db.queue import Queue, consume
 from service.db.tables import ACTIVE, Search
-from service.runtime.children import on_parent_exit
-from service.runtime.logging import configure_logging
+from service.errors import UnavailableError
+from service.jobs import workers
+from service.runtime.processes import ChildProcess, prepare_children
 from service.settings import Settings
 from service.storage import garbage
 from service.storage.backends import open_storage
-from service.storage.scratch import own_scratch, sweep
+from service.storage.scratch import scratch_folder, sweep
 from service.worker.reaper import reap
-from service.worker.slots import Slots
-from service.workers import operations as workers
+from service.worker.slots import TASK_MODULE, Slots
 
-BEATS_PER_TIMEOUT = 5
-CHORE_SECONDS = 1
-LEAST_STEERING_PAUSE, STEERING_SECONDS = 0.03, 0.25
+# Named rather than imported: the scheduler plans jobs, which loads torch.
+INITIALIZE_SCHEDULER = "service.searches.scheduler:initialize"
+ADVANCE_SEARCH = "service.searches.scheduler:advance_search"
+
+HEARTBEATS_PER_TIMEOUT = 5
+CLEANUP_SECONDS = 1
+# Searches advance at each notification, but no more often than the one pause and no less often
+# than the other.
+MIN_SCHEDULER_PAUSE_SECONDS = 0.03
+MAX_SCHEDULER_PAUSE_SECONDS = 0.25
 
 log = structlog.get_logger()
 
 
-class Worker:
+class WorkerProcess:
+    """The main object of a worker. `run` blocks until a signal arrives or `stop` is set."""
+
     def __init__(self, settings: Settings) -> None:
         self.id = new_id("wrk")
         self.stop = threading.Event()
-        self._changed = threading.Event()
+        self._notified = threading.Event()
         self._settings = settings
-        self._database, self._storage = Database(settings), open_storage(settings)
+        self._database = Database(settings)
+        self._storage = open_storage(settings)
         self._queue = Queue(self._database)
-        self._outage_ended = -settings.worker_timeout
+        self._scheduler: ChildProcess | None = None
+        self._last_outage = float("-inf")
 
     def run(self, on_ready: Callable[[], object]) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.stop.set())
         migrate(self._database)
+        # The stack unwinds in reverse: jobs are handed back first, the scratch folder goes last.
         with ExitStack() as stack:
-            stack.enter_context(own_scratch(self._settings, self.id))
-            stack.callback(self._sign_off)
+            stack.enter_context(scratch_folder(self._settings, self.id))
+            stack.callback(self._deregister)
+            prepare_children(preload=TASK_MODULE)
+            stack.callback(self._close_scheduler)
             slots = Slots(self._database, self._queue, self.id, self._settings.worker_slots)
             stack.callback(slots.close)
-            self._sign_on(slots.devices)
+            self._register(slots.devices)
+
             kinds = list(workers.count_slots(slots.devices))
-            wake = stack.enter_context(consume(self._database, self.id, kinds, slots.run))
-            stack.enter_context(notifications.watch(self._database, wake, self._changed.set))
+            poll_queue = stack.enter_context(consume(self._database, self.id, kinds, slots.run))
+            stack.enter_context(notifications.watch(self._database, poll_queue, self._notified.set))
             stack.callback(slots.hand_back)
 
-            interval = self._settings.worker_timeout / BEATS_PER_TIMEOUT
-            for chore in (
-                (lambda: self._beat(slots.devices), interval, self.stop),
-                (self._tidy, CHORE_SECONDS, self.stop),
-                (self._steer_searches, STEERING_SECONDS, self._changed),
-            ):
-                threading.Thread(target=self._repeat, args=chore, daemon=True).start()
+            heartbeat_seconds = self._settings.worker_timeout / HEARTBEATS_PER_TIMEOUT
+            self._repeat(lambda: self._heartbeat(slots.devices), heartbeat_seconds, self.stop)
+            self._repeat(self._clean_up, CLEANUP_SECONDS, self.stop)
+            self._repeat(self._advance_searches, MAX_SCHEDULER_PAUSE_SECONDS, self._notified)
             log.info("worker ready", worker_id=self.id, slots=slots.devices)
             on_ready()
             self.stop.wait()
         log.info("worker stopped", worker_id=self.id)
 
-    def _sign_on(self, devices: list[str]) -> None:
-        self._beat(devices)
+    def _register(self, devices: list[str]) -> None:
+        self._heartbeat(devices)
         with self._database.begin() as session:
-            everyone = [workers.count_slots(w.slots) for w in workers.live_workers(session)]
+            live = workers.live_workers(session)
+        # The queue keeps one capacity for all workers, so it has to be that of the largest.
         for kind in workers.count_slots(devices):
-            self._queue.set_capacity(kind, max(counts[kind] for counts in everyone))
+            capacity = max(workers.count_slots(worker.slots)[kind] for worker in live)
+            self._queue.set_capacity(kind, capacity)
 
-    def _sign_off(self) -> None:
+    def _deregister(self) -> None:
         with suppress(sa.exc.DBAPIError), self._database.begin() as session:
             workers.forget(session, [self.id])
             garbage.abandon(session, [self.id])
 
-    def _beat(self, devices: list[str]) -> None:
+    def _heartbeat(self, devices: list[str]) -> None:
         with self._database.begin() as session:
             workers.heartbeat(session, self.id, devices, self._settings.worker_timeout)
 
-    def _tidy(self) -> None:
-        # After an outage every worker looks dead, until each has had time to say otherwise.
-        if time.monotonic() - self._outage_ended < self._settings.worker_timeout / 2:
+    def _clean_up(self) -> None:
+        """Forget dead workers, queue their jobs again, and remove the files that nothing owns."""
+        # After an outage every worker looks dead, until each has had time to send a heartbeat.
+        if time.monotonic() - self._last_outage < self._settings.worker_timeout / 2:
             return
         with sweep(self._settings, "wrk") as dead, self._database.begin() as session:
             workers.forget(session, dead)
@@ -98,32 +111,40 @@ class Worker:
         reap(self._database, self._queue, self.id)
         garbage.collect(self._database, self._storage)
 
-    def _steer_searches(self) -> None:
-        self.stop.wait(LEAST_STEERING_PAUSE)
-        self._changed.clear()
+    def _advance_searches(self) -> None:
+        """Take one step of every active search, in a child that is started for the first one."""
+        if self.stop.wait(MIN_SCHEDULER_PAUSE_SECONDS):
+            return
+        self._notified.clear()
         with self._database.begin() as session:
             active = session.scalars(sa.select(Search.id).where(Search.status.in_(ACTIVE))).all()
         for search_id in active:
-            from service.searches.scheduler import steer
+            if self._scheduler is None:
+                self._scheduler = ChildProcess(INITIALIZE_SCHEDULER)
+            self._scheduler.call(ADVANCE_SEARCH, search_id)
 
-            steer(self._database, self._queue, search_id)
+    def _close_scheduler(self) -> None:
+        if self._scheduler is not None:
+            self._scheduler.close()
 
-    def _repeat(self, work: Callable[[], None], seconds: float, sooner: threading.Event) -> None:
-        while not self.stop.is_set():
-            try:
-                work()
-            except sa.exc.OperationalError as error:
-                self._outage_ended = time.monotonic()
-                log.warning("the database is unavailable", error=str(error.orig))
-            except Exception:
-                log.exception("a chore failed")
-            sooner.wait(seconds)
+    def _repeat(self, task: Callable[[], None], seconds: float, wake: threading.Event) -> None:
+        """Run a task in a thread of its own, every so many seconds or as soon as `wake` is set."""
 
+        def loop() -> None:
+            while not self.stop.is_set():
+                self._run_logging_errors(task)
+                wake.wait(seconds)
 
-if __name__ == "__main__":
-    # As the child of `gradfit serve`, which waits for the pipe named by the argument to close.
-    settings = Settings()
-    configure_logging(settings)
-    worker = Worker(settings)
-    on_parent_exit(worker.stop.set)
-    worker.run(on_ready=lambda: os.close(int(sys.argv[1])))
+        threading.Thread(target=loop, daemon=True).start()
+
+    def _run_logging_errors(self, task: Callable[[], None]) -> None:
+        try:
+            task()
+        except (sa.exc.OperationalError, UnavailableError) as error:
+            self._last_outage = time.monotonic()
+            cause = error.orig if isinstance(error, sa.exc.OperationalError) else error
+            log.warning("the database is unavailable", error=str(cause))
+        except Exception:
+            # Shutting down kills the scheduler's process, which fails the call that it was in.
+            if not self.stop.is_set():
+                log.exception("a periodic task failed")

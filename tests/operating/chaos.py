@@ -48,9 +48,7 @@ def run_chaos(folder, database_url, jobs, kills, seed=0):
 
 def kill(server, victim, chance):
     if victim in ("child", "worker"):
-        candidates = (
-            server.trainers() if victim == "child" else server.descendants("service.worker.main")
-        )
+        candidates = server.trainers() if victim == "child" else server.workers()
         with suppress(psutil.NoSuchProcess, IndexError):
             chance.choice(candidates).kill()
         return

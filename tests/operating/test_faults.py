@@ -8,7 +8,7 @@ import pytest
 
 from tests.operating.faults import LONG, assert_unmarked, trainer_of, under_way, undisturbed_history
 from tests.support.api import problem
-from tests.support.processes import eventually, is_gone, serve
+from tests.support.processes import all_end_soon, eventually, is_gone, serve
 from tests.support.tables import ENDLESS, homes
 
 # Postgres meets its faults in test_chaos.py and test_cluster.py.
@@ -41,7 +41,7 @@ def test_a_job_resumes_after_its_process_and_then_its_worker_is_killed(
     eventually(lambda: victim.api.job(job)["attempts"] == 2)
     under_way(victim.api, job, beyond=reached)
     orphans = victim.trainers()
-    victim.descendants("service.worker.main")[0].kill()
+    victim.workers()[0].kill()
 
     assert assert_unmarked(victim.api, job, undisturbed)["attempts"] == 3
     resumptions = [line for line in victim.log() if line["event"] == "job resumes"]
@@ -60,12 +60,15 @@ def test_all_that_was_acknowledged_survives_a_restart(
     prediction = api.predict(finished, row)
     job = api.submit(dataset, "rent", **LONG)
     under_way(api, job)
-    last_upload, family = api.upload(homes(7)), victim.descendants()
+    last_upload = api.upload(homes(7))
+    family = victim.descendants()
+    working = victim.working_processes()
     if number == signal.SIGKILL:
         victim.kill()
     else:
         assert victim.stop(number) == 0
-        assert all(map(is_gone, family))
+        assert all(map(is_gone, working))
+        assert all_end_soon(family)
 
     victim.start().ready()
     assert api.predict(finished, row) == prediction
@@ -81,7 +84,7 @@ def test_a_search_goes_on_after_its_worker_is_killed(victim, dataset):
     submitted = api.search(dataset, "rent", job, name="hardy", space=space, budget={"trials": 5})
     running = partial(api.read, "/jobs", search_id=submitted.json()["id"], status="running")
     eventually(lambda: any(job["progress"]["fit"] == 1 for job in running()["items"]))
-    victim.descendants("service.worker.main")[0].kill()
+    victim.workers()[0].kill()
     search = api.wait_for_search(submitted)
     jobs = api.read("/jobs", search_id=search["id"])["items"]
     assert (len(search["leaderboard"]), len(jobs)) == (5, 6)
@@ -135,17 +138,18 @@ def test_a_cancelled_job_that_does_not_answer_is_killed(victim, dataset):
 def test_a_job_outlives_the_process_that_its_own_was_forked_from(victim, dataset, undisturbed):
     job = victim.api.submit(dataset, "rent", **LONG)
     under_way(victim.api, job)
-    neighbour = next(child for child in victim.trainers() if child != trainer_of(victim, job))
     orphan = trainer_of(victim, job)
+    neighbours = [child for child in victim.trainers() if child != orphan]
     orphan.parent().kill()
-    neighbour.kill()
+    for neighbour in neighbours:
+        neighbour.kill()
     assert victim.api.train(dataset, "rent")["attempts"] == 1
     assert assert_unmarked(victim.api, job, undisturbed)["attempts"] == 1
     orphan.kill()
 
 
 def test_dead_idle_children_cost_nothing(victim, dataset):
-    children = victim.descendants("service.runtime.children")
+    children = victim.descendants("multiprocessing.forkserver")
     for child in children:
         child.kill()
     eventually(lambda: all(map(is_gone, children)))
@@ -153,7 +157,7 @@ def test_dead_idle_children_cost_nothing(victim, dataset):
 
 
 def test_a_parser_that_dies_fails_only_its_upload(victim):
-    (parser,) = victim.assistants()
+    (parser,) = victim.pool_processes()
     parser.suspend()
     with ThreadPoolExecutor() as pool:
         upload = pool.submit(victim.api.post, "/datasets", content="a,b\n1,2\n")

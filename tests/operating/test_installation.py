@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from service.settings import Settings
-from tests.support.processes import GRADFIT, Gradfit, environment, is_gone
+from tests.support.processes import GRADFIT, Gradfit, all_end_soon, environment, is_gone
 from tests.support.requirements import require
 
 ROOT = Path(__file__).parents[2]
@@ -61,9 +61,12 @@ def test_a_wheel_serves_from_any_folder_and_stops_on_ctrl_c(tmp_path):
         job = server.api.train(server.api.upload("x,y\n1,2\n2,4\n3,6\n"), "y")
         assert server.api.predict(job, [{"x": 4}])["predictions"] == [8]
         family = server.descendants()
+        working = server.working_processes()
         assert server.stop(signal.SIGINT) == 0
-    assert len(family) == 6
-    assert all(map(is_gone, family))
+    # The other four are the two fork servers and their resource trackers.
+    assert (len(working), len(family)) == (4, 8)
+    assert all(map(is_gone, working))
+    assert all_end_soon(family)
     assert "Traceback" not in server.output
     assert (folder / "gradfit-data/gradfit.db").exists()
     assert list(folder.glob("gradfit-data/scratch/*_*")) == []

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from service.db.engine import Database
+from service.jobs.workers import forget, heartbeat
 from service.settings import Settings
-from service.workers.operations import forget, heartbeat
 from tests.support.api import problem
 from tests.support.tables import homes
 

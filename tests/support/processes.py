@@ -36,6 +36,11 @@ def is_gone(process):
         return True
 
 
+def all_end_soon(processes):
+    """A fork server ends when it sees that its parent has, and so a moment later."""
+    return eventually(lambda: all(map(is_gone, processes)), timeout=10)
+
+
 def environment(**settings):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GRADFIT_", "AWS_"))}
     given = {
@@ -105,19 +110,29 @@ class Gradfit:
                         found.append(child)
         return found
 
+    def workers(self):
+        return self.descendants("-m service.worker")
+
     def trainers(self):
+        """The worker's children: one for each slot, and the scheduler once there is a search."""
         return self._forked("service.worker.task.runner")
 
-    def assistants(self):
+    def pool_processes(self):
         return self._forked("service.api.warm_up")
 
-    def _forked(self, running):
-        """A child has the command line of the nursery that it was forked from."""
-        family, forked = self.descendants(running), []
+    def working_processes(self):
+        """Every descendant but the fork servers and resource trackers of `multiprocessing`."""
+        return self.workers() + self.trainers() + self.pool_processes()
+
+    def _forked(self, preloaded):
+        """The children of a fork server, whose command line names the modules that it preloads."""
+        family = self.descendants(preloaded)
+        children = []
         for process in family:
             with suppress(psutil.NoSuchProcess):
-                forked += [process] * (process.parent() in family)
-        return forked
+                if process.parent() in family:
+                    children.append(process)
+        return children
 
     def signal_all(self, number):
         for process in (psutil.Process(self.process.pid), *self.descendants()):

@@ -1,5 +1,6 @@
-"""Stores a running job's history in batches, and its checkpoints."""
+"""The training callback of a job: it stores the history and checkpoints, and obeys the worker."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -7,82 +8,129 @@ from typing import Any
 import safetensors.torch
 import sqlalchemy as sa
 import structlog
+import torch
 from sqlalchemy.orm import Session
 
 from models.history import Record, Stage
 from models.training.checkpoint import Monitor, State
-from service.db.engine import Database
-from service.db.queue import Turn
+from service.db.queue import JobRun
 from service.db.tables import Job
 from service.errors import as_storage_full
 from service.jobs import history, transitions
-from service.storage.backends import Storage
-from service.worker.interruption import TurnOverError
+from service.runtime.resources import Resources
+from service.worker.control import SlotControl
 
 FLUSH_SECONDS = 0.2
+FLUSH_RETRY_SECONDS = 1
 # Checkpoints are spaced so that saving them takes at most this share of the time.
-CHECKPOINT_SHARE = 0.05
+MAX_CHECKPOINT_SHARE = 0.05
 
 log = structlog.get_logger()
 
 
+class StaleRunError(Exception):
+    """The run is no longer the job's current one: the job has ended, or was queued again."""
+
+
+@functools.cache
+def _available_cores() -> int:
+    """The number of threads that torch chose by itself. It is read before any is set."""
+    return torch.get_num_threads()
+
+
 class Recorder(Monitor):
-    def __init__(self, database: Database, storage: Storage, job: Job, interval: float) -> None:
-        self._database, self._storage, self._interval = database, storage, interval
-        self._turn = Turn(job.id, job.ticket)
-        self._checkpoint = job.checkpoint
-        self.unsaved: list[Record] = []
+    """The callback that links one job run's training loop to the database and to its worker."""
+
+    def __init__(self, resources: Resources, job: Job, control: SlotControl) -> None:
+        self._database = resources.database
+        self._storage = resources.storage
+        self._checkpoint_interval = resources.settings.checkpoint_interval
+        self._control = control
+        self._run = JobRun.of(job)
         self._stage = job.stage
-        self._quiet_until = self._next_flush = time.monotonic() + FLUSH_SECONDS
-        self._next_checkpoint = time.monotonic() + interval
+        self._checkpoint_key = job.checkpoint
+        self._unsaved: list[Record] = []
+
+        self._started = time.monotonic()
+        self._next_flush = self._started + FLUSH_SECONDS
+        self._next_checkpoint = self._started + self._checkpoint_interval
+        self._take_share_of_cores()
         if job.checkpoint:
-            self.resume_from = safetensors.torch.load(storage.read(job.checkpoint))
+            self.resume_from = safetensors.torch.load(self._storage.read(job.checkpoint))
             log.info("job resumes", epoch=job.checkpoint_epoch)
 
+    def check_interrupt(self) -> None:
+        """Raise if the worker wants the run stopped, and follow its count of running jobs."""
+        if self._control.stop_requested.value:
+            raise StaleRunError
+        if self._control.running_jobs.value != self._running_jobs:
+            self._take_share_of_cores()
+
     def begin_fit(self, stage: Stage) -> None:
+        self.check_interrupt()
         self._stage = stage._asdict()
-        if time.monotonic() >= self._quiet_until:
+        # A job that ends within a moment is spared a write for each of its fits.
+        if time.monotonic() - self._started >= FLUSH_SECONDS:
             self._flush()
 
     def report(self, record: Record) -> None:
-        self.unsaved.append(record)
+        self.check_interrupt()
+        self._unsaved.append(record)
         if time.monotonic() >= self._next_flush:
             self._flush()
 
     def offer_checkpoint(self, epoch: int, capture: Callable[[], State]) -> None:
-        if (started := time.monotonic()) < self._next_checkpoint:
+        started = time.monotonic()
+        if started < self._next_checkpoint:
             return
-        key = f"{transitions.checkpoints_key(self._turn.job_id)}/{self._turn.ticket}-{epoch}"
         try:
-            self._storage.write({key: safetensors.torch.save(capture())})
-            if self._flush(checkpoint=key, checkpoint_epoch=epoch):
-                outdated, self._checkpoint = self._checkpoint, key
-                if outdated:
-                    self._storage.remove(outdated)
+            self._save_checkpoint(epoch, capture())
         except OSError as error:
             log.warning("no checkpoint was saved", error=str(error))
-        except TurnOverError:
-            self._storage.remove(key)
-            raise
-        took = time.monotonic() - started
-        self._next_checkpoint = started + max(self._interval, took / CHECKPOINT_SHARE)
+        seconds = time.monotonic() - started
+        pause = max(self._checkpoint_interval, seconds / MAX_CHECKPOINT_SHARE)
+        self._next_checkpoint = started + pause
 
     def save(self, session: Session, **values: Any) -> None:
-        """Write the unsaved records, and `values` to the job, if the turn is still this one's."""
-        latest = next((record.epoch for record in reversed(self.unsaved) if not record.step), None)
-        values |= {"epoch": latest or Job.epoch, "stage": self._stage}
-        if not transitions.update(session, self._turn, **values):
-            raise TurnOverError
-        history.add_records(session, self._turn.job_id, self.unsaved)
+        """Write the unsaved records and the job's progress, with any other `values` of its row."""
+        epochs = [record.epoch for record in self._unsaved if not record.step]
+        if epochs and epochs[-1]:
+            values["epoch"] = epochs[-1]
+        if not transitions.update(session, self._run, stage=self._stage, **values):
+            raise StaleRunError
+        history.add_records(session, self._run.job_id, self._unsaved)
 
     def replace(self, session: Session, records: list[Record]) -> None:
-        """Save these in place of all that was reported."""
-        self.unsaved = records
-        history.drop_records_after(session, self._turn.job_id, 0)
+        """Save these records in place of all that were reported."""
+        self._unsaved = records
+        history.drop_records_after(session, self._run.job_id, 0)
         self.save(session)
 
+    def _take_share_of_cores(self) -> None:
+        self._running_jobs = self._control.running_jobs.value
+        share = _available_cores() // max(1, self._running_jobs)
+        torch.set_num_threads(max(1, share))
+
+    def _save_checkpoint(self, epoch: int, state: State) -> None:
+        folder = transitions.checkpoints_key(self._run.job_id)
+        key = f"{folder}/{self._run.fencing_token}-{epoch}"
+        self._storage.write({key: safetensors.torch.save(state)})
+        try:
+            is_recorded = self._flush(checkpoint=key, checkpoint_epoch=epoch)
+        except StaleRunError:
+            self._storage.remove(key)
+            raise
+        if is_recorded:
+            outdated = self._checkpoint_key
+            self._checkpoint_key = key
+            if outdated:
+                self._storage.remove(outdated)
+
     def _flush(self, **values: Any) -> bool:
-        """Training goes on while the database is away; the records wait for the next flush."""
+        """Save in a transaction of its own, and return whether that worked.
+
+        Training goes on while the database is unavailable, and the records wait for the next flush.
+        """
         try:
             with self._database.begin() as session:
                 self.save(session, **values)
@@ -90,8 +138,8 @@ class Recorder(Monitor):
             if as_storage_full(error):
                 raise
             log.warning("the history waits for the database", error=str(error.orig))
-            self._next_flush = time.monotonic() + 5 * FLUSH_SECONDS
+            self._next_flush = time.monotonic() + FLUSH_RETRY_SECONDS
             return False
-        self.unsaved.clear()
+        self._unsaved.clear()
         self._next_flush = time.monotonic() + FLUSH_SECONDS
         return True

@@ -1,4 +1,7 @@
-"""One turn of one job, in a slot's child process: train, then publish or fail."""
+"""One run of one job, in a slot's child process: train, then publish the model or fail.
+
+The worker's fork server imports this module, so every child starts with its imports done.
+"""
 
 from contextlib import suppress
 
@@ -18,149 +21,157 @@ from models.spec import JobSpec
 from models.train import Trained, train
 from models.training.checkpoint import Monitor
 from service.datasets.schemas import DatasetRead
-from service.db.engine import Database
 from service.db.ids import new_id
-from service.db.queue import Turn
+from service.db.queue import JobRun
 from service.db.tables import Dataset, Job, Metric
 from service.errors import as_storage_full
-from service.jobs import history, transitions
+from service.jobs import transitions
+from service.jobs.metrics import metric_rows
 from service.jobs.schemas import Outcome
 from service.registry import files as model_files
 from service.registry.publishing import add_model, make_card
 from service.runtime.resources import resources
 from service.storage import garbage
-from service.storage.backends import Storage
-from service.worker.cores import follow_share
-from service.worker.interruption import TurnOverError, interruptible
-from service.worker.task.recorder import Recorder
-from service.worker.task.source import gather_source
+from service.worker.control import SlotControl
+from service.worker.task.recorder import Recorder, StaleRunError
+from service.worker.task.training_data import load_training_data
 
 log = structlog.get_logger()
 
+# The shared memory of this process's slot, which `initialize` receives.
+_control: SlotControl
 
-def _database_is_away(error: BaseException) -> bool:
+
+def _is_database_outage(error: BaseException) -> bool:
     return isinstance(error, sa.exc.OperationalError) and not as_storage_full(error)
 
 
-patiently = retry(
-    retry=retry_if_exception(_database_is_away),
+_retry_during_outage = retry(
+    retry=retry_if_exception(_is_database_outage),
     wait=wait_fixed(0.5),
     stop=stop_after_delay(60),
     reraise=True,
 )
 
 
-def warm_up() -> None:
-    """Train a tiny model, so that the first real job does not pay for imports and caches."""
+def initialize(control: SlotControl) -> None:
+    """Prepare a new child process for its slot."""
+    global _control
+    _control = control
     resources()
-    follow_share(torch.get_num_threads(), torch.set_num_threads)
+    _warm_up()
+
+
+def _warm_up() -> None:
+    """Train a tiny model, so that the first real job does not pay for imports and caches."""
     table = pa.table({"x": [1.0, 2.0, 4.0], "y": [2.0, 5.0, 8.0]})
     columns = [
         ColumnProfile(name=name, type="number", missing=0, distinct=3, min=1.0, max=8.0)
         for name in table.column_names
     ]
     spec = plan_job(JobSpec(target="y"), columns, table.num_rows).spec
-    artifact.dump(train(table, columns, spec, torch.device("cpu"), Monitor()).predictor)
+    trained = train(table, columns, spec, torch.device("cpu"), Monitor())
+    artifact.dump(trained.predictor)
 
 
-def run_turn(turn: Turn, device: str, worker_id: str) -> None:
-    settings, database, storage = resources()
-    structlog.contextvars.bind_contextvars(job_id=turn.job_id)
-    with suppress(TurnOverError):
-        job, dataset = _load(database, turn)
-        recorder = Recorder(database, storage, job, settings.checkpoint_interval)
+def run_job(run: JobRun, device: str, worker_id: str) -> None:
+    """Train a job and record how it ended. A run that has become stale ends without a trace."""
+    structlog.contextvars.bind_contextvars(job_id=run.job_id)
+    with suppress(StaleRunError):
+        job, dataset = _load_job(run)
+        recorder = Recorder(resources(), job, _control)
         try:
-            described = DatasetRead.model_validate(dataset)
-            spec = JobSpec.model_validate(job.config)
-            table, columns, extra, start = patiently(gather_source)(
-                dataset, described.columns, spec
-            )
-            with open_device(device) as opened, interruptible():
-                trained = train(
-                    table,
-                    columns,
-                    spec,
-                    opened,
-                    recorder,
-                    validation_rows=extra,
-                    start=start,
-                )
-            if job.is_trial:
-                _report_trial(database, recorder, job, trained)
-            else:
-                _publish(database, storage, recorder, job, described, trained, worker_id)
-        except (GradfitError, MemoryError, torch.OutOfMemoryError) as error:
-            _fail(database, recorder, turn, error if isinstance(error, GradfitError) else _TOO_BIG)
+            _train_and_publish(job, dataset, recorder, device, worker_id)
+        except GradfitError as error:
+            _fail(run, recorder, error)
+        except (MemoryError, torch.OutOfMemoryError):
+            detail = "The job ran out of memory. Try a smaller model, batch or set of columns."
+            _fail(run, recorder, TrainingError("out_of_memory", detail))
 
 
-_TOO_BIG = TrainingError(
-    "out_of_memory", "The job ran out of memory. Try a smaller model, batch or set of columns."
-)
-
-
-@patiently
-def _load(database: Database, turn: Turn) -> tuple[Job, Dataset]:
-    with database.begin() as session:
-        pair = sa.select(Job, Dataset).join(Dataset, Dataset.id == Job.dataset_id)
-        found = session.execute(
-            pair.where(Job.id == turn.job_id, Job.ticket == turn.ticket)
-        ).first()
+@_retry_during_outage
+def _load_job(run: JobRun) -> tuple[Job, Dataset]:
+    select = (
+        sa.select(Job, Dataset)
+        .join(Dataset, Dataset.id == Job.dataset_id)
+        .where(Job.id == run.job_id, Job.fencing_token == run.fencing_token)
+    )
+    with resources().database.begin() as session:
+        found = session.execute(select).first()
     if found is None:
-        raise TurnOverError
-    return found[0], found[1]
+        raise StaleRunError
+    job, dataset = found
+    return job, dataset
 
 
-@patiently
-def _fail(database: Database, recorder: Recorder, turn: Turn, error: GradfitError) -> None:
-    with database.begin() as session:
-        recorder.save(session)
-        transitions.fail(session, turn, error)
-
-
-@patiently
-def _publish(
-    database: Database,
-    storage: Storage,
-    recorder: Recorder,
-    job: Job,
-    dataset: DatasetRead,
-    trained: Trained,
-    worker_id: str,
+def _train_and_publish(
+    job: Job, dataset: Dataset, recorder: Recorder, device: str, worker_id: str
 ) -> None:
-    """The model, its metrics, the rest of the history and the job's success: all or none."""
+    description = DatasetRead.model_validate(dataset)
+    spec = JobSpec.model_validate(job.config)
+    data = _retry_during_outage(load_training_data)(dataset, description.columns, spec)
+    with open_device(device) as torch_device:
+        trained = train(
+            data.table,
+            data.columns,
+            spec,
+            torch_device,
+            recorder,
+            validation_rows=data.validation_rows,
+            start=data.warm_start,
+        )
+    if job.is_trial:
+        _report_trial(job, recorder, trained)
+    else:
+        _publish(job, description, recorder, trained, worker_id)
+
+
+@_retry_during_outage
+def _publish(
+    job: Job, dataset: DatasetRead, recorder: Recorder, trained: Trained, worker_id: str
+) -> None:
+    """Store the model, its metrics, the rest of the history and the job's success: all or none."""
+    _, database, storage = resources()
     model_id = new_id("mdl")
     folder = model_files.folder_key(model_id)
     card = make_card(job, dataset, trained)
     with garbage.provisional(database, storage, folder, worker_id):
         model_files.store(storage, model_id, artifact.dump(trained.predictor))
         with database.begin() as session:
-            _succeed(session, recorder, job, trained, model_id)
+            _succeed(session, job, recorder, trained, model_id)
             add_model(session, model_id, job.name, card, job)
             garbage.keep(session, folder)
     log.info("job succeeded", model_id=model_id)
 
 
-@patiently
-def _report_trial(database: Database, recorder: Recorder, job: Job, trained: Trained) -> None:
-    with database.begin() as session:
-        _succeed(session, recorder, job, trained, None)
+@_retry_during_outage
+def _report_trial(job: Job, recorder: Recorder, trained: Trained) -> None:
+    with resources().database.begin() as session:
+        _succeed(session, job, recorder, trained, model_id=None)
+
+
+@_retry_during_outage
+def _fail(run: JobRun, recorder: Recorder, error: GradfitError) -> None:
+    with resources().database.begin() as session:
+        recorder.save(session)
+        transitions.fail(session, run, error)
 
 
 def _succeed(
-    session: Session, recorder: Recorder, job: Job, trained: Trained, model_id: str | None
+    session: Session, job: Job, recorder: Recorder, trained: Trained, model_id: str | None
 ) -> None:
     if trained.history is None:
         recorder.save(session)
     else:
         recorder.replace(session, trained.history)
-    warnings = [*(warning.model_dump() for warning in trained.warnings), *job.warnings]
+    warnings = [warning.model_dump() for warning in trained.warnings] + job.warnings
     transitions.finish(
         session,
-        Turn(job.id, job.ticket),
+        JobRun.of(job),
         "succeeded",
         model_id=model_id,
         config=trained.predictor.manifest.spec.model_dump(mode="json"),
         outcome=Outcome.model_validate(trained, from_attributes=True).model_dump(),
         warnings=warnings[:MAX_REPORTED],
     )
-    session.execute(sa.insert(Metric), history.metric_rows(job.id, trained.metrics))
+    session.execute(sa.insert(Metric), metric_rows(job.id, trained.metrics))

@@ -1,0 +1,48 @@
+"""A job's metrics, stored as one row for each predictor, split and metric."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from models.metrics import Metrics
+from service.db.tables import Metric
+
+# The folds of a cross-validation are stored as the splits `fold-01`, `fold-02` and so on.
+_FOLD_PREFIX = "fold-"
+
+
+def metric_rows(job_id: str, metrics: Metrics) -> list[dict[str, Any]]:
+    """The rows of the `metrics` table that hold a job's metrics."""
+    model = metrics.model_dump(mode="json")
+    baseline = model.pop("baseline")
+    folds = model.pop("folds") or []
+    for number, scores in enumerate(folds, start=1):
+        model[f"{_FOLD_PREFIX}{number:02}"] = scores
+    return [
+        {
+            "job_id": job_id,
+            "predictor": predictor,
+            "split": split,
+            "name": name,
+            "value": None if isinstance(value, list) else value,
+            "cells": value if isinstance(value, list) else None,
+        }
+        for predictor, splits in (("baseline", baseline), ("model", model))
+        for split, scores in splits.items()
+        for name, value in (scores or {}).items()
+    ]
+
+
+def metrics_from_rows(rows: Iterable[Metric]) -> Metrics | None:
+    """The inverse of `metric_rows`. A job that has not succeeded has no rows, and gives None."""
+    by_predictor: dict[str, dict[str, dict[str, Any]]] = {}
+    for row in rows:
+        splits = by_predictor.setdefault(row.predictor, {})
+        scores = splits.setdefault(row.split, {})
+        scores[row.name] = row.cells or row.value
+    if not by_predictor:
+        return None
+    model = by_predictor["model"]
+    folds = [model[split] for split in sorted(model) if split.startswith(_FOLD_PREFIX)]
+    return Metrics.model_validate(
+        {**model, "folds": folds or None, "baseline": by_predictor["baseline"]}
+    )

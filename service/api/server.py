@@ -13,7 +13,6 @@ from service.db.ids import new_id
 from service.db.migrate import migrate
 from service.errors import StartupError
 from service.http.access import Access, configure_access
-from service.http.protocol import Connection
 from service.runtime.pool import ProcessPool
 from service.settings import Settings
 from service.storage import garbage
@@ -50,7 +49,7 @@ def serve(settings: Settings, with_worker: bool) -> None:
                 access_log=False,
                 server_header=False,
                 proxy_headers=False,
-                http=Connection,
+                http="httptools",
                 ws="none",
                 lifespan="on",
                 timeout_keep_alive=75,

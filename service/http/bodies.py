@@ -9,6 +9,7 @@ import mimeparse
 import orjson
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
 
 from models.errors import TooLargeError
 from service.errors import BadRequestError, NotAcceptableError
@@ -32,6 +33,22 @@ async def stream_within(request: Request, limit: int) -> AsyncIterator[bytes]:
 async def read_within(request: Request, limit: int) -> bytes:
     """The whole body, which may have at most `limit` bytes."""
     return b"".join([chunk async for chunk in stream_within(request, limit)])
+
+
+async def read_all(request: Request) -> bytes:
+    """The whole body, whose declared length the caller has checked.
+
+    It reads the ASGI messages itself, because the asynchronous generator behind `Request.body`
+    would add 5% to a one-row prediction.
+    """
+    chunks = []
+    while True:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(chunks)
 
 
 def too_large(limit: int) -> TooLargeError:

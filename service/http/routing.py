@@ -1,11 +1,12 @@
 """The routers that features build on, and the dependency that gives a route its context."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
+from starlette.routing import request_response
 
 from service.http.bodies import parse_json, read_within
 from service.http.context import Context
@@ -57,18 +58,19 @@ class StrictJsonRoute(APIRoute):
 
 
 class PlainRoute(APIRoute):
-    """A route without dependency injection, which would cost as much as a one-row prediction.
+    """A route that FastAPI documents and Starlette runs, without dependency injection.
 
-    Its endpoint is asynchronous, takes the request and the path's parameters as strings, and
-    returns a `Response`. It appears in the OpenAPI document like any other route.
+    Injection would cost as much as a one-row prediction. The endpoint is asynchronous, takes the
+    request and the path's parameters as strings, and returns a `Response`.
     """
 
-    def get_route_handler(self) -> RouteHandler:
-        async def handle(request: Request) -> Response:
-            response: Response = await self.endpoint(request, **request.path_params)
-            return response
+    def __init__(self, path: str, endpoint: Callable[..., Awaitable[Response]], **options: Any):
+        super().__init__(path, endpoint, **options)
 
-        return handle
+        async def handle(request: Request) -> Response:
+            return await endpoint(request, **request.path_params)
+
+        self.app = request_response(handle)
 
 
 def feature_router(prefix: str, tag: str) -> APIRouter:

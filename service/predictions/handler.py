@@ -13,6 +13,7 @@ from fastapi import Request, Response
 
 from models.errors import TooLargeError
 from service.errors import NotFoundError
+from service.http.bodies import read_all
 from service.http.context import Context
 from service.http.uploads import receive_file
 from service.predictions.cache import ModelCache, ServedModel, process_model_cache
@@ -76,7 +77,7 @@ class InferenceHandler:
         limit = min(MAX_IN_MEMORY_BYTES, self._settings.max_predict_bytes)
         if length is None or int(length) > limit:
             return await self.handle_file(request, partial(_parse_file_content, parse))
-        return await self.handle_body(await request.body(), parse)
+        return await self.handle_body(await read_all(request), parse)
 
     async def handle_file(
         self, request: Request, parse: Callable[[Path], ScoringRequest]
@@ -126,7 +127,7 @@ class InferenceHandler:
 
 def handler_of(request: Request) -> InferenceHandler:
     """The handler of the application that received `request`."""
-    handler: InferenceHandler = request.state.inference
+    handler: InferenceHandler = request.scope["state"]["inference"]
     return handler
 
 

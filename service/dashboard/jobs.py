@@ -12,8 +12,8 @@ from service.http.bodies import validate
 from service.http.routing import AppContext
 from service.jobs import operations
 from service.jobs.schemas import JobQuery
-from service.plots.contrasts import differences
-from service.plots.schemas import MOST_JOBS
+from service.plots.job_settings import differences
+from service.plots.schemas import MAX_COMPARED_JOBS
 
 router = page_router()
 
@@ -53,6 +53,10 @@ def compare_jobs(
 ) -> Response:
     ids = list(dict.fromkeys(job_id))
     with context.database.begin() as session:
-        jobs = [operations.present(operations.find_job(session, one)) for one in ids[:MOST_JOBS]]
+        jobs = [
+            operations.present(operations.find_job(session, one)) for one in ids[:MAX_COMPARED_JOBS]
+        ]
     settings = differences([job.config.model_dump(mode="json") for job in jobs])
-    return page(request, "compare", jobs=jobs, asked=len(ids), most=MOST_JOBS, settings=settings)
+    return page(
+        request, "compare", jobs=jobs, asked=len(ids), most=MAX_COMPARED_JOBS, settings=settings
+    )

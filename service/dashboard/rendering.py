@@ -19,7 +19,7 @@ from service.http.access import Access
 from service.http.bodies import read_within
 from service.http.problems import Problem, problem_response
 from service.http.routing import MAX_JSON_BYTES
-from service.plots.contrasts import flatten
+from service.plots.job_settings import flatten
 
 SIGN_IN = "/ui/sign-in"
 PAGE_SIZE = 25

@@ -1,4 +1,4 @@
-"""Fonts for the scripts that matplotlib's own font lacks, from among those that are installed."""
+"""Installed fonts for the scripts that matplotlib's bundled font lacks."""
 
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -6,36 +6,37 @@ from functools import cache, lru_cache
 from matplotlib import font_manager
 from matplotlib.ft2font import FaceFlags, FT2Font
 
-USUAL = "DejaVu Sans"
+DEFAULT_FAMILY = "DejaVu Sans"
 
 
 @lru_cache(maxsize=20_000)
 def family_for(character: str) -> str | None:
-    if _usual().get_char_index(ord(character)):
-        return USUAL
-    having = (font for font in _installed() if font.get_char_index(ord(character)))
-    return next(map(_register, having), None)
+    """The name of a font family that can draw `character`, or None if there is none."""
+    if _default_font().get_char_index(ord(character)):
+        return DEFAULT_FAMILY
+    for font in _installed_fonts():
+        if font.get_char_index(ord(character)):
+            return _register(font)
+    return None
 
 
 @cache
-def _usual() -> FT2Font:
-    return FT2Font(font_manager.findfont(USUAL))
+def _default_font() -> FT2Font:
+    return FT2Font(font_manager.findfont(DEFAULT_FAMILY))
 
 
 @cache
-def _installed() -> list[FT2Font]:
-    """One face of each family, upright sans-serif ones first.
-
-    Asked of the system, since matplotlib's stored list misses fonts that were installed later.
-    """
+def _installed_fonts() -> list[FT2Font]:
+    """One face of each family, upright sans-serif ones first."""
     fonts = []
+    # The system is searched afresh, since matplotlib's cached list misses newly installed fonts.
     for path in sorted(font_manager.findSystemFonts()):
         with suppress(RuntimeError, OSError):
             fonts.append(FT2Font(path))
     fonts.sort(key=lambda font: (bool(font.style_flags), "Sans" not in font.family_name))
     families: dict[str, FT2Font] = {}
     for font in fonts:
-        # Neither bitmaps nor macOS's placeholder boxes are of use.
+        # Bitmap fonts cannot be scaled, and macOS's LastResort draws only placeholder boxes.
         if FaceFlags.SCALABLE in font.face_flags and "LastResort" not in font.postscript_name:
             families.setdefault(font.family_name, font)
     return list(families.values())
@@ -43,5 +44,6 @@ def _installed() -> list[FT2Font]:
 
 @cache
 def _register(font: FT2Font) -> str:
+    """Make a font known to matplotlib, and return its family's name."""
     font_manager.fontManager.addfont(str(font.fname))
     return font.family_name

@@ -1,4 +1,7 @@
-"""Loss landscapes of stored models. These functions run in an assistant."""
+"""A stored model's training loss as a function of one or two of its weights.
+
+These functions run in a pool process.
+"""
 
 import math
 from typing import NamedTuple
@@ -9,36 +12,43 @@ from models.equations import INTERCEPT
 from models.errors import InvalidInputError
 from models.history import MAX_SHOWN_WEIGHTS
 from models.landscape import CONTOUR_POINTS, Landscape
-from service.plots.origins import as_trained, own_dataset
+from service.plots.training_data import as_trained, open_training_dataset
 from service.predictions.cache import process_model_cache
 from service.registry.operations import read_model
 from service.registry.schemas import LandscapeQuery, LandscapeRead, ModelRead
 from service.runtime.resources import resources
 
+# How far the contours reach beyond a descent path, as a share of the path's extent.
+CONTOUR_MARGIN = 0.25
 
-class Descent(NamedTuple):
-    names: tuple[str, str]
-    path: tuple[list[float], list[float]]
-    grids: tuple[list[float], list[float]]
+
+class WeightPath(NamedTuple):
+    """The values that one weight took during training, and a grid of values around them."""
+
+    name: str
+    visited: list[float]
+    grid: list[float]
+
+
+class DescentPath(NamedTuple):
+    """The path of two weights during training, with the loss at each point of their grids."""
+
+    x: WeightPath
+    y: WeightPath
     losses: list[list[float]]
 
 
-def _open(reference: str) -> tuple[ModelRead, Landscape]:
-    with resources().database.begin() as session:
-        model = read_model(session, reference)
-    own = own_dataset(model)
-    return model, Landscape(*as_trained(process_model_cache().load(model.id).predictor, own))
-
-
 def loss_landscape(reference: str, query: LandscapeQuery) -> LandscapeRead:
+    """The loss over a range of one weight, with the other weights as they were fitted."""
     model, landscape = _open(reference)
     feature = query.feature or landscape.names[0]
     index = landscape.index_of(feature)
-    values = {INTERCEPT: model.intercept} | {c.feature: c.value for c in model.coefficients or ()}
-    fitted = values.get(feature) or 0.0
-    reach = abs(fitted) or 1.0
-    start = fitted - reach if query.start is None else query.start
-    stop = fitted + reach if query.stop is None else query.stop
+    coefficients = {entry.feature: entry.value for entry in model.coefficients or ()}
+    fitted_weights = {INTERCEPT: model.intercept} | coefficients
+    fitted = fitted_weights.get(feature) or 0.0
+    radius = abs(fitted) or 1.0
+    start = fitted - radius if query.start is None else query.start
+    stop = fitted + radius if query.stop is None else query.stop
     weights = torch.linspace(start, stop, query.points, dtype=torch.float64)
     losses = landscape.along(index, weights - fitted).tolist()
     return LandscapeRead(
@@ -49,26 +59,57 @@ def loss_landscape(reference: str, query: LandscapeQuery) -> LandscapeRead:
     )
 
 
-def descent(model_id: str, visited: list[list[float]], x: str | None, y: str | None) -> Descent:
-    """The path of two weights through `visited`, over the loss with the others at their last."""
+def descent_path(
+    model_id: str, history: list[list[float]], x: str | None, y: str | None
+) -> DescentPath:
+    """The path of the weights `x` and `y`, over the loss with all others at their final values.
+
+    `history` holds all the weights after each epoch or step.
+    """
     _, landscape = _open(model_id)
-    others = [name for name in landscape.names if name not in (x, y)]
-    names = [name or (others.pop(0) if others else "") for name in (x, y)]
-    if not visited or not all(names) or names[0] == names[1]:
+    names = _choose_weights(landscape.names, x, y)
+    if not history or len(set(names)) < 2:
         raise InvalidInputError(
             "no_descent_path",
             f"A descent path needs two different weights of a model with 2 to {MAX_SHOWN_WEIGHTS}.",
         )
-    if len(visited[0]) != len(landscape.names):
+    if len(history[0]) != len(landscape.names):
         detail = "The history is that of a first fit, which had other levels than the model has."
         raise InvalidInputError("no_descent_path", detail)
-    grids, paths = {}, []
-    for index in map(landscape.index_of, names):
-        path = [weights[index] for weights in visited]
-        margin = 0.25 * ((max(path) - min(path)) or abs(path[0]) or 1.0)
-        low, high = min(path) - margin, max(path) + margin
-        grids[index] = torch.linspace(low, high, CONTOUR_POINTS, dtype=torch.float64)
-        paths.append(path)
-    across, up = (grid.tolist() for grid in grids.values())
-    losses = landscape.around(visited[-1], grids).tolist()
-    return Descent((names[0], names[1]), (paths[0], paths[1]), (across, up), losses)
+    grids = {}
+    paths = []
+    for name in names:
+        index = landscape.index_of(name)
+        visited = [weights[index] for weights in history]
+        grids[index] = _grid_around(visited)
+        paths.append(WeightPath(name, visited, grids[index].tolist()))
+    losses = landscape.around(history[-1], grids).tolist()
+    return DescentPath(paths[0], paths[1], losses)
+
+
+def _open(reference: str) -> tuple[ModelRead, Landscape]:
+    with resources().database.begin() as session:
+        model = read_model(session, reference)
+    dataset = open_training_dataset(model)
+    predictor = process_model_cache().load(model.id).predictor
+    return model, Landscape(*as_trained(predictor, dataset))
+
+
+def _choose_weights(available: list[str], x: str | None, y: str | None) -> list[str]:
+    """The names asked for. The first unused weights stand in for any that were left out."""
+    unused = [name for name in available if name not in (x, y)]
+    chosen = []
+    for name in (x, y):
+        if name:
+            chosen.append(name)
+        elif unused:
+            chosen.append(unused.pop(0))
+    return chosen
+
+
+def _grid_around(values: list[float]) -> torch.Tensor:
+    low, high = min(values), max(values)
+    # A weight that never moved still needs a grid of some width.
+    extent = (high - low) or abs(low) or 1.0
+    margin = CONTOUR_MARGIN * extent
+    return torch.linspace(low - margin, high + margin, CONTOUR_POINTS, dtype=torch.float64)

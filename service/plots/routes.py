@@ -1,3 +1,5 @@
+"""The routes that draw plots, and the one that gives a loss landscape as numbers."""
+
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
@@ -7,14 +9,14 @@ from service.http.context import Context
 from service.http.routing import AppContext, feature_router
 from service.plots import landscapes
 from service.plots.schemas import (
-    DescentPlot,
-    Format,
-    ImportancePlot,
-    LandscapePlot,
-    Look,
-    LossPlot,
-    OverlayPlot,
-    RowsPlot,
+    DescentPlotQuery,
+    EvaluationPlotQuery,
+    ImageFormat,
+    ImportancePlotQuery,
+    LandscapePlotQuery,
+    LossPlotQuery,
+    OverlayPlotQuery,
+    PlotQuery,
 )
 from service.registry.routes import Reference
 from service.registry.schemas import LandscapeQuery, LandscapeRead
@@ -23,14 +25,15 @@ MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png"}
 # An SVG that is opened by itself is a page of this site, so nothing in it may run.
 HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
 
-Route = TypeVar("Route", bound=Callable[..., Any])
-Rows = Annotated[RowsPlot, Query()]
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+EvaluationParameters = Annotated[EvaluationPlotQuery, Query()]
 
 router = feature_router("", "plots")
 models_router = feature_router("", "models")
 
 
-def _picture(path: str, summary: str) -> Callable[[Route], Route]:
+def _image_route(path: str, summary: str) -> Callable[[Endpoint], Endpoint]:
+    """A decorator that serves `path` followed by `.svg` or `.png`."""
     content: dict[str, Any] = {media_type: {} for media_type in MEDIA_TYPES.values()}
     return router.get(
         path + ".{format}",
@@ -46,81 +49,95 @@ def _picture(path: str, summary: str) -> Callable[[Route], Route]:
 async def read_landscape(
     context: AppContext, ref: Reference, query: Annotated[LandscapeQuery, Query()]
 ) -> LandscapeRead:
-    """In the column's own units, with the other weights as fitted. Needs the model's dataset."""
+    """The weight is in its column's own units, and the other weights stay as they were fitted.
+    The model's dataset must still be stored."""
     pool = context.pool
     return await pool.run(pool.other_work, landscapes.loss_landscape, ref, query)
 
 
-@_picture("/jobs/{job_id}/plots/loss", "Plot the loss history")
+@_image_route("/jobs/{job_id}/plots/loss", "Plot the loss history")
 async def plot_loss(
-    context: AppContext, job_id: str, format: Format, query: Annotated[LossPlot, Query()]
+    context: AppContext, job_id: str, format: ImageFormat, query: Annotated[LossPlotQuery, Query()]
 ) -> Response:
     return await _plot(context, "loss", format, query, job_id)
 
 
-@_picture("/plots/loss", "Plot several jobs' losses together")
+@_image_route("/plots/loss", "Plot several jobs' losses together")
 async def plot_losses(
-    context: AppContext, format: Format, query: Annotated[OverlayPlot, Query()]
+    context: AppContext, format: ImageFormat, query: Annotated[OverlayPlotQuery, Query()]
 ) -> Response:
     return await _plot(context, "overlay", format, query)
 
 
-@_picture("/jobs/{job_id}/plots/descent", "Plot two weights' path over the loss contours")
+@_image_route("/jobs/{job_id}/plots/descent", "Plot two weights' path over the loss contours")
 async def plot_descent(
-    context: AppContext, job_id: str, format: Format, query: Annotated[DescentPlot, Query()]
+    context: AppContext,
+    job_id: str,
+    format: ImageFormat,
+    query: Annotated[DescentPlotQuery, Query()],
 ) -> Response:
     """The weights are those of the scaled features."""
     return await _plot(context, "descent", format, query, job_id)
 
 
-@_picture("/models/{ref}/plots/loss-landscape", "Plot the loss over one weight")
+@_image_route("/models/{ref}/plots/loss-landscape", "Plot the loss over one weight")
 async def plot_landscape(
-    context: AppContext, ref: Reference, format: Format, query: Annotated[LandscapePlot, Query()]
+    context: AppContext,
+    ref: Reference,
+    format: ImageFormat,
+    query: Annotated[LandscapePlotQuery, Query()],
 ) -> Response:
     return await _plot(context, "landscape", format, query, ref)
 
 
-@_picture("/models/{ref}/plots/predicted-actual", "Plot predicted against actual values")
+@_image_route("/models/{ref}/plots/predicted-actual", "Plot predicted against actual values")
 async def plot_predicted(
-    context: AppContext, ref: Reference, format: Format, query: Rows
+    context: AppContext, ref: Reference, format: ImageFormat, query: EvaluationParameters
 ) -> Response:
-    """Of a sample of the rows. The plot says whether the model trained on them."""
+    """The plot shows a sample of the rows, and says whether the model trained on them."""
     return await _plot(context, "predicted_against_actual", format, query, ref)
 
 
-@_picture("/models/{ref}/plots/residuals", "Plot a regression's residuals")
+@_image_route("/models/{ref}/plots/residuals", "Plot a regression's residuals")
 async def plot_residuals(
-    context: AppContext, ref: Reference, format: Format, query: Rows
+    context: AppContext, ref: Reference, format: ImageFormat, query: EvaluationParameters
 ) -> Response:
-    """Of a sample of the rows. The plot says whether the model trained on them."""
+    """The plot shows a sample of the rows, and says whether the model trained on them."""
     return await _plot(context, "residuals", format, query, ref)
 
 
-@_picture("/models/{ref}/plots/confusion-matrix", "Plot a classifier's confusion matrix")
+@_image_route("/models/{ref}/plots/confusion-matrix", "Plot a classifier's confusion matrix")
 async def plot_confusion(
-    context: AppContext, ref: Reference, format: Format, query: Rows
+    context: AppContext, ref: Reference, format: ImageFormat, query: EvaluationParameters
 ) -> Response:
-    """That of the model's metrics, or of a sample of the dataset that is named."""
-    return await _plot(context, "confusion", format, query, ref)
+    """The counts come from the model's metrics, or from a sample of the dataset that is named."""
+    return await _plot(context, "confusion_matrix", format, query, ref)
 
 
-@_picture("/models/{ref}/plots/roc", "Plot a classifier's ROC curves")
-async def plot_roc(context: AppContext, ref: Reference, format: Format, query: Rows) -> Response:
-    """Of a sample of the rows. The plot says whether the model trained on them."""
+@_image_route("/models/{ref}/plots/roc", "Plot a classifier's ROC curves")
+async def plot_roc(
+    context: AppContext, ref: Reference, format: ImageFormat, query: EvaluationParameters
+) -> Response:
+    """The plot shows a sample of the rows, and says whether the model trained on them."""
     return await _plot(context, "roc", format, query, ref)
 
 
-@_picture("/models/{ref}/plots/importance", "Plot the columns that matter most")
+@_image_route("/models/{ref}/plots/importance", "Plot the columns that matter most")
 async def plot_importance(
-    context: AppContext, ref: Reference, format: Format, query: Annotated[ImportancePlot, Query()]
+    context: AppContext,
+    ref: Reference,
+    format: ImageFormat,
+    query: Annotated[ImportancePlotQuery, Query()],
 ) -> Response:
     return await _plot(context, "importance", format, query, ref)
 
 
 async def _plot(
-    context: Context, name: str, file_format: Format, query: Look, *subject: str
+    context: Context, renderer: str, image_format: ImageFormat, query: PlotQuery, *subject: str
 ) -> Response:
-    # By name, so that only an assistant imports matplotlib.
-    draw, pool = f"service.plots.pictures:{name}", context.pool
-    picture: bytes = await pool.run(pool.other_work, draw, file_format, query, *subject)
-    return Response(picture, headers=HEADERS, media_type=MEDIA_TYPES[file_format])
+    """Run a function of `renderers`. `subject` is the job or model to plot, if there is one."""
+    # The function is passed by name, so that only a pool process imports matplotlib.
+    function = f"service.plots.renderers:{renderer}"
+    pool = context.pool
+    image: bytes = await pool.run(pool.other_work, function, image_format, query, *subject)
+    return Response(image, headers=HEADERS, media_type=MEDIA_TYPES[image_format])

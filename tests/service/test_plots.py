@@ -11,9 +11,9 @@ from PIL import Image
 from sklearn import metrics
 from sklearn.model_selection import train_test_split
 
-from service.plots import fonts, quality, training
+from service.plots import evaluation_charts, fonts, loss_charts
 from service.plots.canvas import NO_FONT, Canvas, render
-from service.plots.schemas import Look, LossPlot
+from service.plots.schemas import LossPlotQuery, PlotQuery
 from tests.support.api import body, problem
 from tests.support.requirements import require
 from tests.support.tables import homes
@@ -145,7 +145,9 @@ def test_a_roc_curve_with_ties_is_scikit_learns(seed):
     random = np.random.default_rng(seed)
     positive, scores = random.random(60) < 0.4, random.random(60).round(1)
     expected = metrics.roc_curve(positive, scores, drop_intermediate=False)[:2]
-    assert np.array(quality.roc_curve(positive, scores)) == pytest.approx(np.array(expected))
+    assert np.array(evaluation_charts.roc_curve(positive, scores)) == pytest.approx(
+        np.array(expected)
+    )
 
 
 def test_the_confusion_matrix_is_that_of_the_metrics_or_of_a_dataset(api, classifier):
@@ -190,8 +192,10 @@ def test_extreme_losses_are_drawn(losses, is_log):
         {"epoch": epoch, "train_loss": loss, "validation_loss": None}
         for epoch, loss in enumerate(losses, 1)
     ]
-    query = LossPlot()
-    picture = render(query, "svg", training.losses, training.Run("", items, "loss"), query).decode()
+    query = LossPlotQuery()
+    picture = render(
+        query, "svg", loss_charts.losses, loss_charts.LossHistory("", items, "loss"), query
+    ).decode()
     assert ("log scale" in picture) == is_log
     assert "No losses" not in picture
     assert ("are not drawn" in picture) == (max(losses) > 1e300)
@@ -222,7 +226,7 @@ def test_names_and_classes_are_text_and_some_plots_outlive_the_dataset(api):
 def test_rare_classes_are_folded_and_no_row_is_lost():
     counts = np.random.default_rng(0).integers(0, 9, (50, 50)).astype(float)
     counts[7] *= 100
-    folded, classes = quality._fold_rare_classes(counts, list(range(50)))
+    folded, classes = evaluation_charts.fold_rare_classes(counts, list(range(50)))
     assert (len(classes), classes[-1], folded.sum()) == (30, "(others)", counts.sum())
     assert folded[classes.index(7), classes.index(7)] == counts[7, 7]
 
@@ -237,13 +241,13 @@ def test_a_png_draws_the_letters_of_any_script(pair):
         canvas.title(letter)
 
     # The placeholder for a missing letter is the same for a whole script.
-    assert len({render(Look(width=320), "png", draw, letter) for letter in pair}) == 2
+    assert len({render(PlotQuery(width=320), "png", draw, letter) for letter in pair}) == 2
 
 
 def test_with_no_font_a_png_spells_the_letters_out_and_says_why(monkeypatch):
     monkeypatch.setattr(fonts, "family_for", lambda _: None)
-    canvas = Canvas(Look(), "png")
+    canvas = Canvas(PlotQuery(), "png")
     assert canvas.label("面積 m") == "<9762><7A4D> m"
     canvas.save()
     assert canvas.figure.get_supxlabel().replace("\n", " ") == NO_FONT
-    assert Canvas(Look(), "svg").label("面積 m") == "面積 m"
+    assert Canvas(PlotQuery(), "svg").label("面積 m") == "面積 m"

@@ -1,4 +1,4 @@
-"""A model's own dataset, as its job read it. These functions run in an assistant."""
+"""The dataset that a model was trained on, read as its job read it."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ from service.errors import ConflictError, NotFoundError
 from service.registry.schemas import ModelRead
 
 
-def own_dataset(model: ModelRead, remedy: str = "") -> StoredDataset:
+def open_training_dataset(model: ModelRead, remedy: str = "") -> StoredDataset:
+    """The model's dataset. If that has been deleted, `remedy` ends the error's message."""
     try:
         return StoredDataset(model.lineage.dataset.id)
     except NotFoundError:
@@ -18,13 +19,15 @@ def own_dataset(model: ModelRead, remedy: str = "") -> StoredDataset:
         raise ConflictError("dataset_deleted", detail + remedy) from None
 
 
-def as_trained(predictor: Predictor, own: StoredDataset) -> tuple[Predictor, pa.Table]:
-    """The table, and the predictor with settings that divide it as its job did."""
-    manifest, spec = predictor.manifest, predictor.manifest.spec
-    table = own.in_types_of(manifest) if spec.warm_start else own.table
+def as_trained(predictor: Predictor, dataset: StoredDataset) -> tuple[Predictor, pa.Table]:
+    """The predictor and the table, set up so that splitting the table repeats the job's split."""
+    manifest = predictor.manifest
+    spec = manifest.spec
+    # A warm start read the table in the column types of the model that it continued.
+    table = dataset.in_types_of(manifest) if spec.warm_start else dataset.table
     if spec.validation.dataset_id is None:
         return predictor, table
-    # The rows that were held out are another dataset's, so this table has none.
+    # The job validated on another dataset, so it held out no row of this table.
     validation = spec.validation.model_copy(update={"dataset_id": None, "fraction": 0.0})
     spec = spec.model_copy(update={"validation": validation})
     return replace(predictor, manifest=manifest.model_copy(update={"spec": spec})), table

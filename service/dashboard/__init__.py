@@ -1,1 +1,1 @@
-"""The pages at `/`."""
+"""The dashboard: server-rendered pages at `/`, which call the same operations as the API."""

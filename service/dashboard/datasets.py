@@ -1,4 +1,4 @@
-"""The first page, a dataset's profile, and the form that starts a job or a search."""
+"""The pages of datasets: their list, and a profile with the form that starts a job or a search."""
 
 from contextlib import suppress
 from http import HTTPStatus
@@ -9,12 +9,12 @@ from fastapi import Depends, Query, Request, Response
 from models.errors import GradfitError
 from service.dashboard.rendering import (
     PAGE_SIZE,
-    Form,
+    FormValues,
     as_problem,
     page,
     page_router,
     read_form,
-    see,
+    redirect,
 )
 from service.datasets.lookup import find_dataset
 from service.datasets.operations import list_datasets, read_rows
@@ -29,12 +29,20 @@ from service.searches.operations import submit_search
 from service.searches.schemas import SearchCreate
 from service.searches.space import with_parameters
 
-COLUMNS_A_PAGE = 100
+COLUMNS_PER_PAGE = 100
 PREVIEW_ROWS = 5
 # The form's fields, each named by its path in a request's body.
 JOB_FIELDS = (
-    *("target", "name", "task", "model.type", "preprocessing.scaling", "validation.folds"),
-    *("training.optimizer", "training.learning_rate", "training.epochs", "training.batch_size"),
+    "target",
+    "name",
+    "task",
+    "model.type",
+    "preprocessing.scaling",
+    "validation.folds",
+    "training.optimizer",
+    "training.learning_rate",
+    "training.epochs",
+    "training.batch_size",
 )
 BUDGET_FIELDS = ("budget.trials", "budget.seconds")
 
@@ -57,7 +65,7 @@ def show_dataset(
     find: str = "",
     start: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    return _profile(request, context, dataset_id, Form(), None, find, start)
+    return _dataset_page(request, context, dataset_id, FormValues(), None, find, start)
 
 
 @router.post("/ui/datasets/{dataset_id}")
@@ -65,50 +73,55 @@ def train(
     request: Request,
     context: AppContext,
     dataset_id: str,
-    form: Annotated[Form, Depends(read_form)],
+    form: Annotated[FormValues, Depends(read_form)],
 ) -> Response:
-    job = {"dataset_id": dataset_id, "exclude": form.getlist("exclude")} | _body(form, JOB_FIELDS)
+    job = {"dataset_id": dataset_id, "exclude": form.getlist("exclude")}
+    job |= _request_fields(form, JOB_FIELDS)
+    budget = _request_fields(form, BUDGET_FIELDS)
     try:
         with context.database.begin() as session:
-            if (budget := _body(form, BUDGET_FIELDS)) or "search" in form:
+            if budget or "search" in form:
                 search = validate(SearchCreate, {"job": job} | budget)
-                return see(f"/ui/searches/{submit_search(session, search).id}")
+                return redirect(f"/ui/searches/{submit_search(session, search).id}")
             submitted = submit_job(session, context.queue, validate(JobCreate, job), None)
-            return see(f"/ui/jobs/{submitted.id}")
+            return redirect(f"/ui/jobs/{submitted.id}")
     except GradfitError as error:
-        return _profile(request, context, dataset_id, form, as_problem(error))
+        return _dataset_page(request, context, dataset_id, form, as_problem(error))
 
 
-def _body(form: Form, fields: tuple[str, ...]) -> dict[str, Any]:
-    """The values stay text, which the request's schema reads."""
+def _request_fields(form: FormValues, fields: tuple[str, ...]) -> dict[str, Any]:
+    """Part of a request's body. The values stay text, and the request's schema converts them."""
     return with_parameters({}, {field: form[field] for field in fields if field in form})
 
 
-def _profile(
+def _dataset_page(
     request: Request,
     context: Context,
     dataset_id: str,
-    form: Form,
+    form: FormValues,
     problem: Problem | None,
     find: str = "",
     start: int = 0,
 ) -> Response:
+    """A dataset's page. `find` and `start` choose which of its columns are shown."""
     with context.database.begin() as session:
         stored = find_dataset(session, dataset_id)
-    dataset, rows = DatasetRead.model_validate(stored), []
+    dataset = DatasetRead.model_validate(stored)
+    rows = []
     with suppress(GradfitError):  # the profile is worth showing even if the file is gone
         rows = read_rows(context.storage, stored, RowsQuery(limit=PREVIEW_ROWS)).rows
     found = [column for column in dataset.columns if find.casefold() in column.name.casefold()]
-    is_question = problem is not None and problem.code == "ambiguous_task"
+    # The page presents this problem as a question to answer, and not as an error.
+    asks_for_task = problem is not None and problem.code == "ambiguous_task"
     return page(
         request,
         "dataset",
-        problem.status if problem and not is_question else HTTPStatus.OK,
+        problem.status if problem and not asks_for_task else HTTPStatus.OK,
         dataset=dataset,
         rows=rows,
-        columns=found[start : start + COLUMNS_A_PAGE],
-        paging={"find": find, "start": start, "size": COLUMNS_A_PAGE, "total": len(found)},
+        columns=found[start : start + COLUMNS_PER_PAGE],
+        paging={"find": find, "start": start, "size": COLUMNS_PER_PAGE, "total": len(found)},
         form=form,
         problem=problem,
-        is_question=is_question,
+        asks_for_task=asks_for_task,
     )

@@ -1,6 +1,5 @@
-"""Numbers, metrics and codes, as a person would say them."""
+"""The dashboard's wording and formatting of numbers, metrics and codes."""
 
-import math
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -10,21 +9,26 @@ from models.spec import JobSpec
 from service.searches.schemas import higher_is_better
 
 
-class Metric(NamedTuple):
+class MetricLabel(NamedTuple):
+    """A metric's display name, and what it means in plain words."""
+
     title: str
     meaning: str
 
 
+# Pages show the metrics in this order, so the most informative come first.
 METRICS = {
-    "rmse": Metric("RMSE", "The typical miss; large ones weigh more"),
-    "mae": Metric("MAE", "The average miss"),
-    "r2": Metric("R²", "Variation explained; 1 is perfect"),
-    "accuracy": Metric("Accuracy", "The share of rows given the right class"),
-    "roc_auc": Metric("ROC AUC", "How well classes are told apart; 0.5 is chance, 1 is perfect"),
-    "f1": Metric("F1", "Precision and recall in one figure; 1 is perfect"),
-    "precision": Metric("Precision", "Of the rows given a class, the share that have it"),
-    "recall": Metric("Recall", "Of the rows that have a class, the share that are given it"),
-    "log_loss": Metric("Log loss", "How far the probabilities are off; 0 is perfect"),
+    "rmse": MetricLabel("RMSE", "The typical miss; large ones weigh more"),
+    "mae": MetricLabel("MAE", "The average miss"),
+    "r2": MetricLabel("R²", "Variation explained; 1 is perfect"),
+    "accuracy": MetricLabel("Accuracy", "The share of rows given the right class"),
+    "roc_auc": MetricLabel(
+        "ROC AUC", "How well classes are told apart; 0.5 is chance, 1 is perfect"
+    ),
+    "f1": MetricLabel("F1", "Precision and recall in one number; 1 is perfect"),
+    "precision": MetricLabel("Precision", "Of the rows given a class, the share that have it"),
+    "recall": MetricLabel("Recall", "Of the rows that have a class, the share that are given it"),
+    "log_loss": MetricLabel("Log loss", "How far the probabilities are off; 0 is perfect"),
 }
 KINDS = {"linear": "linear model", "mlp": "neural network", "auto": "better of two models"}
 HEADINGS = {
@@ -42,49 +46,65 @@ HEADINGS = {
     "unseen_level": "A value is new to the model",
     "stray_values": "Some cells were read as missing",
 }
+BYTES_IN = {"TiB": 2**40, "GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
+SECONDS_IN = {"day": 86_400, "hour": 3600, "minute": 60}
 
 
 def heading(code: str) -> str:
+    """The heading above an error or a warning with this code."""
     return HEADINGS.get(code) or code.replace("_", " ").capitalize()
 
 
 def number(value: float | None, digits: int = 4) -> str:
+    """A number to `digits` significant digits. A large one is written out in full."""
     if value is None:
         return "–"
-    is_whole = isinstance(value, int) or abs(value) >= 10 ** (digits - 1)
-    return f"{value:,.0f}" if is_whole and abs(value) < 1e12 else f"{value:.{digits}g}"
+    needs_no_decimals = isinstance(value, int) or abs(value) >= 10 ** (digits - 1)
+    if needs_no_decimals and abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
 
 
-def score(name: str, value: float | None, digits: int = 4) -> str:
-    return f"{value:.1%}" if name == "accuracy" and value is not None else number(value, digits)
+def metric_value(name: str, value: float | None, digits: int = 4) -> str:
+    if name == "accuracy" and value is not None:
+        return f"{value:.1%}"
+    return number(value, digits)
 
 
-def title(name: str) -> str:
+def metric_title(name: str) -> str:
     return METRICS[name].title if name in METRICS else name
 
 
-def setting(value: object) -> str:
-    """A setting, or a cell."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return f"{value:.0f}"
-    if isinstance(value, list):
-        return quote_names(value, 6) or "none"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return number(value, 6) if isinstance(value, float | None) else str(value)
+def display(value: object) -> str:
+    """A value of any type, such as a setting or a table's cell."""
+    match value:
+        case bool():
+            return str(value).lower()
+        case float() if value.is_integer() and abs(value) < 1e15:
+            return f"{value:.0f}"
+        case float() | None:
+            return number(value, 6)
+        case list():
+            return quote_names(value, 6) or "none"
+        case _:
+            return str(value)
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+    """Such as "1 row" or "2,500 rows"."""
+    return f"1 {noun}" if amount == 1 else f"{amount:,} {noun}s"
 
 
-def size(amount: int) -> str:
-    power = min(int(math.log2(max(amount, 1))) // 10, 4)
-    return f"{amount / 1024**power:.{min(power, 1)}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+def file_size(size: int) -> str:
+    for unit, unit_size in BYTES_IN.items():
+        if size >= unit_size:
+            return f"{size / unit_size:.1f} {unit}"
+    return f"{size} B"
 
 
 def duration(seconds: float) -> str:
-    for unit, length in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+    """A length of time, in the largest unit of which it holds at least two."""
+    for unit, length in SECONDS_IN.items():
         if seconds >= 2 * length:
             return count(int(seconds // length), unit)
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
@@ -95,38 +115,50 @@ def ago(moment: datetime) -> str:
     return "just now" if seconds < 120 else f"{duration(seconds)} ago"
 
 
-def shown(scores: Scores | dict[str, float | None] | None) -> dict[str, float | None]:
-    """The figures that have words, the most telling first."""
-    found = scores if isinstance(scores, dict) else figures(scores) if scores else {}
-    return {name: found[name] for name in METRICS if name in found}
+def shown_metrics(scores: Scores | dict[str, float | None] | None) -> dict[str, float | None]:
+    """Those of the scores that `METRICS` has a label for, in its order."""
+    if scores is None:
+        return {}
+    values = scores if isinstance(scores, dict) else figures(scores)
+    return {name: values[name] for name in METRICS if name in values}
 
 
 def best(name: str, values: list[float | None]) -> float | None:
+    """The best of several values of one metric."""
     choose = max if higher_is_better(name) else min
     return choose((value for value in values if value is not None), default=None)
 
 
 def verdict(metrics: Metrics, config: JobSpec) -> str:
+    """A few sentences that compare a model with the baseline, for a reader new to metrics."""
     scores = metrics.validation or metrics.train
-    baseline = metrics.baseline.validation or metrics.baseline.train
-    rows = "rows held out from training" if metrics.validation else "its own training rows"
+    baseline_scores = metrics.baseline.validation or metrics.baseline.train
     name = "mae" if isinstance(scores, RegressionScores) else "accuracy"
-    own, constant = figures(scores)[name], figures(baseline)[name]
+    score = shown_metrics(scores)[name]
+    baseline = shown_metrics(baseline_scores)[name]
+
+    rows = "rows held out from training" if metrics.validation else "its own training rows"
+    score_text = metric_value(name, score)
+    baseline_text = metric_value(name, baseline)
     if name == "mae":
-        said = f"On {rows}, the model misses {config.target} by {number(own)} on average. "
-        said += f"Always guessing the same value misses by {number(constant)}."
+        sentences = [
+            f"On {rows}, the model misses {config.target} by {score_text} on average.",
+            f"Always guessing the same value misses by {baseline_text}.",
+        ]
     else:
-        said = f"On {rows}, the model gets {config.target} right {score(name, own)} of the time. "
-        said += f"Always guessing the commonest class gets {score(name, constant)}."
-    # A quantile is meant to miss on one side.
-    if best(name, [own, constant]) == constant and config.model.loss != "quantile":
-        said += " By this measure the model is no better than a guess."
+        sentences = [
+            f"On {rows}, the model gets {config.target} right {score_text} of the time.",
+            f"Always guessing the commonest class gets {baseline_text}.",
+        ]
+    # A quantile model is meant to miss on one side, so its mean error may well be the larger.
+    if best(name, [score, baseline]) == baseline and config.model.loss != "quantile":
+        sentences.append("By this measure the model is no better than a guess.")
     if not metrics.validation:
-        said += " No rows were held out, so new ones may fare worse."
-    return said
+        sentences.append("No rows were held out, so new ones may fare worse.")
+    return " ".join(sentences)
 
 
-def largest(values: dict[str, float] | list[float], most: int) -> list[tuple[object, float]]:
-    """With their names, or their indexes."""
+def largest(values: dict[str, float] | list[float], limit: int) -> list[tuple[object, float]]:
+    """The `limit` values of greatest magnitude, each with its key or its index."""
     entries = values.items() if isinstance(values, dict) else enumerate(values)
-    return sorted(entries, key=lambda entry: -abs(entry[1]))[:most]
+    return sorted(entries, key=lambda entry: -abs(entry[1]))[:limit]

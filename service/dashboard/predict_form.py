@@ -1,7 +1,8 @@
-"""A form of a model's inputs, the request that it stands for, and that request as a command."""
+"""The form in which a model can be tried, and the `curl` command that makes the same request."""
 
 import json
 import shlex
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,70 +10,101 @@ import orjson
 
 from models.columns import Column, ColumnProfile
 from models.encoder import Encoder
-from service.dashboard.rendering import Form
+from service.dashboard.rendering import FormValues
 
-FEW_CHOICES, MOST_CHOICES, CHOICES_A_FORM = 5, 200, 20_000
-# Linux refuses a longer argument.
-LONGEST_ARGUMENT = 128 * 1024 - 1
+# A category is offered as a drop-down list if its levels fit in its share of the form's choices.
+MAX_CHOICES_PER_FORM = 20_000
+MIN_CHOICES_PER_FIELD = 5
+MAX_CHOICES_PER_FIELD = 200
+# Linux refuses to start a command that has a longer argument.
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 
 
-class Field(NamedTuple):
+class InputField(NamedTuple):
+    """The form's field for one of a model's input columns."""
+
     key: str
     column: Column
     value: str
     choices: dict[str, str]
-    """Each level's label by its JSON, since a form would change its line ends and lose its type."""
+    """The options of a drop-down list, as each level's JSON and its label. A level is sent as JSON
+    because a form would lose its type and rewrite its line breaks."""
 
-    def read(self) -> object:
-        """What cannot be read here is passed on as text, for the model to read or refuse."""
+    def parse(self) -> object:
+        """The value for a request. Anything but JSON stays text, for the model to judge."""
         if self.choices or self.column.type == "number":
             with suppress(orjson.JSONDecodeError):
                 return orjson.loads(self.value)
         return self.value or None
 
 
-def make_fields(encoder: Encoder, profiles: list[ColumnProfile], form: Form | None) -> list[Field]:
-    """Holding what was sent, or else a typical row."""
+def make_fields(
+    encoder: Encoder, profiles: list[ColumnProfile], form: FormValues | None
+) -> list[InputField]:
+    """A field for each input, holding the value submitted in `form` or else a typical one."""
     levels = {f.column: f.code_of for f in encoder.categories if f.part is None}
-    most = min(MOST_CHOICES, max(CHOICES_A_FORM // (len(levels) + 1), FEW_CHOICES))
-    typical, fields = encoder.typical_row(), []
-    # Medians and commonest levels look more like a real row than the model's own example does.
+    share = MAX_CHOICES_PER_FORM // (len(levels) + 1)
+    max_choices = min(max(share, MIN_CHOICES_PER_FIELD), MAX_CHOICES_PER_FIELD)
+    typical = encoder.typical_row() | _typical_values(profiles, levels)
+    fields = []
+    for index, column in enumerate(encoder.inputs):
+        key = f"c{index}"
+        column_levels = levels.get(column.name, {})
+        choices = {}
+        if len(column_levels) <= max_choices:
+            choices = {json.dumps(level): _label(level, column) for level in column_levels}
+        if form is not None:
+            value = form.get(key, "")
+        elif choices:
+            value = json.dumps(typical[column.name])
+        else:
+            value = _as_text(typical[column.name])
+        fields.append(InputField(key, column, value, choices))
+    return fields
+
+
+def _typical_values(
+    profiles: list[ColumnProfile], levels: Mapping[str, Collection[object]]
+) -> dict[str, Any]:
+    """Medians and commonest levels, which look more like a real row than the encoder's example."""
+    values: dict[str, Any] = {}
     for profile in profiles:
         if profile.quartiles:
-            typical[profile.name] = profile.quartiles[1]
+            values[profile.name] = profile.quartiles[1]
         elif profile.top and profile.top[0].value in levels.get(profile.name, ()):
-            typical[profile.name] = profile.top[0].value
-    for index, column in enumerate(encoder.inputs):
-        own, usual = levels.get(column.name, {}), typical[column.name]
-        listed = own if len(own) <= most else {}
-        choices = {json.dumps(level): _label(level, column) for level in listed}
-        if form is not None:
-            value = form.get(f"c{index}", "")
-        elif choices:
-            value = json.dumps(usual)
-        else:
-            value = f"{usual:.12g}" if isinstance(usual, float) else str(usual or "")
-        fields.append(Field(f"c{index}", column, value, choices))
-    return fields
+            values[profile.name] = profile.top[0].value
+    return values
+
+
+def _as_text(value: object) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value or "")
 
 
 def _label(level: object, column: Column) -> str:
     if isinstance(level, bool):
-        return (column.notation.booleans or ("false", "true"))[level]
+        false, true = column.notation.booleans or ("false", "true")
+        return true if level else false
     return "(missing)" if level is None else str(level)
 
 
 def as_json(body: dict[str, Any]) -> str:
-    """With nothing in it that a terminal would act on or hide."""
-    text = json.dumps(body, ensure_ascii=False)
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+    """JSON that is safe to paste into a terminal: every unprintable character is escaped."""
+    return "".join(map(_escape_unprintable, json.dumps(body, ensure_ascii=False)))
+
+
+def _escape_unprintable(character: str) -> str:
+    return character if character.isprintable() else json.dumps(character).strip('"')
 
 
 def curl_command(origin: str, body: str, needs_key: bool) -> str:
-    parts = [f"curl -s {shlex.quote(f'{origin}/predict')}"]
+    """A shell command that posts `body` to `/predict`."""
+    url = f"{origin}/predict"
+    lines = [f"curl -s {shlex.quote(url)}"]
     if needs_key:
-        parts.append('-H "Authorization: Bearer $GRADFIT_API_KEY"')
-    parts.append("-H 'Content-Type: application/json'")
-    is_short = len(body.encode()) <= LONGEST_ARGUMENT
-    parts.append(f"-d {shlex.quote(body)}" if is_short else f"-d @- <<'JSON'\n{body}\nJSON")
-    return " \\\n  ".join(parts)
+        lines.append('-H "Authorization: Bearer $GRADFIT_API_KEY"')
+    lines.append("-H 'Content-Type: application/json'")
+    if len(body.encode()) <= MAX_ARGUMENT_BYTES:
+        lines.append(f"-d {shlex.quote(body)}")
+    else:
+        lines.append(f"-d @- <<'JSON'\n{body}\nJSON")
+    return " \\\n  ".join(lines)

@@ -1,4 +1,4 @@
-"""The list of models, and a model's page, where it can be tried."""
+"""The pages of models: their list, and one model with the form in which it can be tried."""
 
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from models.errors import GradfitError
 from service.dashboard import predict_form
 from service.dashboard.rendering import (
     PAGE_SIZE,
-    Form,
+    FormValues,
     access_of,
     as_problem,
     origin_of,
@@ -30,7 +30,7 @@ from service.predictions.outputs import JSON
 from service.registry import operations
 from service.registry.schemas import ModelQuery
 
-INTERVAL = 0.9
+INTERVAL_LEVEL = 0.9
 
 router = page_router()
 
@@ -60,39 +60,42 @@ async def try_model(request: Request, context: AppContext, ref: str) -> Response
 
 
 def describe_model(
-    request: Request, context: Context, reference: str, form: Form | None = None
+    request: Request, context: Context, reference: str, form: FormValues | None = None
 ) -> dict[str, Any]:
+    """The template values for showing a model, on its own page or on its job's."""
     with context.database.begin() as session:
         model = operations.read_model(session, reference)
         dataset = session.get(Dataset, model.lineage.dataset.id)
     manifest = handler_of(request).models.load(model.id).predictor.manifest
-    fields = predict_form.make_fields(
-        manifest.encoder, profiles_of(dataset) if dataset else [], form
-    )
+    profiles = profiles_of(dataset) if dataset else []
+    fields = predict_form.make_fields(manifest.encoder, profiles, form)
+
+    row = {field.column.name: field.parse() for field in fields}
+    message: dict[str, Any] = {
+        "model": f"{model.name}:{model.version}",
+        "rows": [row],
+        "explain": True,
+    }
     calibration = manifest.calibration
-    options = (
-        {"interval": INTERVAL} if calibration and calibration.highest_level >= INTERVAL else {}
-    )
-    row = {field.column.name: field.read() for field in fields}
-    body = predict_form.as_json(
-        {"model": f"{model.name}:{model.version}", "rows": [row], "explain": True, **options}
-    )
-    rank = {entry.feature: place for place, entry in enumerate(model.importance)}
+    if calibration and calibration.highest_level >= INTERVAL_LEVEL:
+        message["interval"] = INTERVAL_LEVEL
+    body = predict_form.as_json(message)
+
+    rank = {entry.feature: index for index, entry in enumerate(model.importance)}
+    needs_key = access_of(request).key is not None
     return {
         "model": model,
         "has_dataset": dataset is not None,
         "fields": sorted(fields, key=lambda field: rank.get(field.column.name, 0)),
         "body": body,
-        "curl": predict_form.curl_command(
-            origin_of(request), body, access_of(request).key is not None
-        ),
-        "interval": INTERVAL,
+        "curl": predict_form.curl_command(origin_of(request), body, needs_key),
+        "interval": INTERVAL_LEVEL,
         "answer": None,
         "problem": None,
     }
 
 
 async def _predict(request: Request, body: bytes) -> Any:
-    """The very body that the command sends, answered as `/predict` answers it."""
+    """What `/predict` answers to `body`, which is also the body of the page's `curl` command."""
     response = await handler_of(request).handle_body(body, partial(native.parse_body, JSON))
     return orjson.loads(response.body)

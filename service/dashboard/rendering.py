@@ -1,4 +1,4 @@
-"""What all pages share: templates, headers, the access check and errors as pages."""
+"""What all pages share: templates, headers, the access check, and showing errors as pages."""
 
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
@@ -31,7 +31,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
-Form = ImmutableMultiDict[str, str]
+FormValues = ImmutableMultiDict[str, str]
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("service.dashboard"),
@@ -44,7 +44,7 @@ _templates = jinja2.Environment(
 _templates.globals.update(
     labels=labels, ACTIVE=ACTIVE, flatten=flatten, MAX_SHOWN_WEIGHTS=MAX_SHOWN_WEIGHTS
 )
-_templates.filters.update(number=labels.number, setting=labels.setting)
+_templates.filters.update(number=labels.number, display=labels.display)
 
 
 def access_of(request: Request) -> Access:
@@ -53,6 +53,7 @@ def access_of(request: Request) -> Access:
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    """The response that shows a template, filled in with `values`."""
     signed_in = access_of(request).cookie in request.cookies
     html = _templates.get_template(f"{template}.html").render(
         request=request, signed_in=signed_in, **values
@@ -60,12 +61,12 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> R
     return HTMLResponse(html, status, HEADERS)
 
 
-def see(path: str) -> Response:
+def redirect(path: str) -> Response:
     return RedirectResponse(path, HTTPStatus.SEE_OTHER)
 
 
 def as_problem(error: Exception) -> Problem:
-    """Worded as the API words it."""
+    """The problem with which the API would answer this error."""
     return Problem.model_validate_json(bytes(problem_response(error, "/").body))
 
 
@@ -75,24 +76,27 @@ def origin_of(request: Request) -> str:
     return request.headers.get("origin") or f"{scheme}://{request.url.netloc}"
 
 
-async def read_form(request: Request) -> Form:
-    """Without its blank fields."""
-    return Form(parse_qsl((await read_within(request, MAX_JSON_BYTES)).decode(errors="replace")))
+async def read_form(request: Request) -> FormValues:
+    """The fields of a submitted form, without the blank ones."""
+    body = await read_within(request, MAX_JSON_BYTES)
+    return FormValues(parse_qsl(body.decode(errors="replace")))
 
 
 class _PageRoute(APIRoute):
+    """A route that sends a visitor without the key to sign in, and shows any error as a page."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def check_then_handle(request: Request) -> Response:
             try:
-                # A page needs what the API's own routes need.
+                # A page needs the same access as the API's routes, for which `/jobs` stands.
                 access_of(request).check("/jobs", dict(request.scope["headers"]))
                 return await handle(request)
             except UnauthorizedError:
                 here = f"{request.url.path}?{request.url.query}".rstrip("?")
                 back = here if request.method == "GET" else "/"
-                return see(f"{SIGN_IN}?{urlencode({'next': back})}")
+                return redirect(f"{SIGN_IN}?{urlencode({'next': back})}")
             except Exception as error:
                 problem = as_problem(error)
                 return page(request, "problem", problem.status, problem=problem)
@@ -101,4 +105,5 @@ class _PageRoute(APIRoute):
 
 
 def page_router() -> APIRouter:
+    """A router for pages that need the API key, where the server has one."""
     return APIRouter(route_class=_PageRoute, include_in_schema=False)

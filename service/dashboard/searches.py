@@ -1,10 +1,10 @@
-"""The list of searches, and one search's leaderboard."""
+"""The pages of searches: their list, and one search's leaderboard."""
 
 from contextlib import suppress
 
 from fastapi import Request, Response
 
-from service.dashboard.rendering import PAGE_SIZE, page, page_router, see
+from service.dashboard.rendering import PAGE_SIZE, page, page_router, redirect
 from service.errors import ConflictError
 from service.http.bodies import validate
 from service.http.routing import AppContext
@@ -31,7 +31,7 @@ def show_search(request: Request, context: AppContext, search_id: str) -> Respon
 
 @router.post("/ui/searches/{search_id}/cancel")
 def cancel_search(context: AppContext, search_id: str) -> Response:
-    # If it ended first, its page says how.
+    # A search that has already ended cannot be cancelled, and its page says how it ended.
     with suppress(ConflictError), context.database.begin() as session:
         operations.cancel_search(session, search_id)
-    return see(f"/ui/searches/{search_id}")
+    return redirect(f"/ui/searches/{search_id}")

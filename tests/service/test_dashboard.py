@@ -215,7 +215,7 @@ def test_a_search_is_started_followed_compared_and_cancelled(browser, server, ap
         for box in page.get_by_role("checkbox").all():
             box.check()
         press(page, "Compare")
-        expect(page.locator("#figures")).to_contain_text("Model l2")
+        expect(page.locator("#metrics")).to_contain_text("Model l2")
         assert_plots_drawn(page, 1)
 
         page.goto(f"/ui/datasets/{dataset['id']}")

@@ -1,35 +1,39 @@
-// The server renders everything. This uploads with progress, and keeps a page's parts fresh.
+// The server renders every page. This script adds uploads with a progress bar, and live updates.
 
-const LEAST_PAUSE = 700;
-const one = (selector, within = document) => within.querySelector(selector);
+const MIN_REFRESH_MILLISECONDS = 700;
+
+const select = (selector, within = document) => within.querySelector(selector);
 const liveParts = () => [...document.querySelectorAll("[data-live]")];
-const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
+/** Upload a file that is chosen or dropped, and ask about it if it can be read in two ways. */
 function setUpUpload(form) {
-  const picker = one("[type=file]", form);
-  const [sending, refusal] = [one("#sending"), one("#refusal")];
-  const [status, bar] = [one("[role=status]", sending), one("progress", sending)];
+  const picker = select("[type=file]", form);
+  const progressBox = select("#upload-progress");
+  const errorBox = select("#upload-error");
+  const status = select("[role=status]", progressBox);
+  const bar = select("progress", progressBox);
   let file, request;
 
-  function refuse({ code, detail }) {
+  function showError({ code, detail }) {
     const isQuestion = code?.startsWith("ambiguous");
-    one("strong", refusal).textContent = isQuestion
+    select("strong", errorBox).textContent = isQuestion
       ? `${file.name} can be read in two ways`
       : `${file.name} was not stored`;
-    one("p", refusal).textContent = detail;
-    for (const answers of refusal.querySelectorAll("[data-answers]")) {
+    select("p", errorBox).textContent = detail;
+    for (const answers of errorBox.querySelectorAll("[data-answers]")) {
       answers.hidden = answers.dataset.answers !== code;
     }
-    refusal.className = `notice ${isQuestion ? "warning" : "error"}`;
-    refusal.hidden = false;
-    refusal.focus();
+    errorBox.className = `callout ${isQuestion ? "warning" : "error"}`;
+    errorBox.hidden = false;
+    errorBox.focus();
   }
 
   function send() {
     if (!file) return picker.click();
     request?.abort();
-    // The server would close the connection, and the browser would not show its answer.
-    if (file.size > form.dataset.limit) return refuse({ detail: "It is past the size limit." });
+    // The server would refuse it by closing the connection, and the browser would hide the reason.
+    if (file.size > form.dataset.limit) return showError({ detail: "It is past the size limit." });
     const options = [...new FormData(form)].filter(([, value]) => value);
     request = new XMLHttpRequest(); // `fetch` does not report an upload's progress
     request.open("POST", `/datasets?${new URLSearchParams([["name", file.name], ...options])}`);
@@ -39,14 +43,16 @@ function setUpUpload(form) {
       status.textContent = `Reading ${file.name}…`;
       bar.removeAttribute("value");
     };
-    request.onloadend = () => (sending.hidden = true);
-    request.onerror = () => refuse({ detail: "The file or the server could not be reached." });
+    request.onloadend = () => (progressBox.hidden = true);
+    request.onerror = () => showError({ detail: "The file or the server could not be reached." });
     request.onload = () => {
       if (request.status === 201) location.assign(`/ui/datasets/${request.response.id}`);
       else if (request.status === 401) location.reload();
-      else refuse(request.response ?? { detail: `The server answered ${request.status}.` });
+      else showError(request.response ?? { detail: `The server answered ${request.status}.` });
     };
-    [refusal.hidden, sending.hidden, bar.value] = [true, false, 0];
+    errorBox.hidden = true;
+    progressBox.hidden = false;
+    bar.value = 0;
     status.textContent = `Uploading ${file.name}…`;
     request.send(file);
   }
@@ -63,15 +69,16 @@ function setUpUpload(form) {
   }
 
   picker.onchange = () => picker.files[0] && choose(picker.files[0]);
-  one("button", sending).onclick = () => request.abort();
+  select("button", progressBox).onclick = () => request.abort();
   form.onsubmit = (event) => {
     event.preventDefault();
     send();
   };
-  refusal.onclick = ({ target }) => {
+  errorBox.onclick = ({ target }) => {
     const field = form.elements[target.dataset.option];
     if (!field) return;
-    field.value = field.dataset.answered = target.value;
+    field.value = target.value;
+    field.dataset.answered = target.value;
     send();
   };
   for (const kind of ["dragover", "dragleave", "drop"]) {
@@ -83,33 +90,36 @@ function setUpUpload(form) {
   }
 }
 
-/** The server's page, or null while the server is away. */
-async function load(address, options) {
+/** Fetch and parse a page. Gives null, and shows a warning, while the server is unreachable. */
+async function fetchPage(address, options) {
   const response = await fetch(address, options).catch(() => null);
-  const text = response?.status < 500 && (await response.text().catch(() => null));
-  one("#offline").hidden = Boolean(text);
+  const isAnswered = response !== null && response.status < 500;
+  const text = isAnswered ? await response.text().catch(() => null) : null;
+  select("#offline").hidden = Boolean(text);
   if (response?.redirected) location.reload(); // the session has ended
   return text ? new DOMParser().parseFromString(text, "text/html") : null;
 }
 
-/** Copy the parts marked `data-live` from a newer page, each once its pictures are ready. */
+/** Copy the parts marked `data-live` from a newer page, each once its images have loaded. */
 async function update(page) {
   const parts = liveParts().map(async (part) => {
     const fresh = page.getElementById(part.id);
     if (!fresh || fresh.innerHTML === part.innerHTML) return;
     const copy = document.importNode(fresh, true);
     await Promise.allSettled([...copy.querySelectorAll("img")].map((image) => image.decode()));
-    const [focused, scrolled] = [document.activeElement.id, one(".scroll", part)?.scrollLeft];
+    const focused = document.activeElement.id;
+    const scrolled = select(".scroll", part)?.scrollLeft;
     part.replaceChildren(...copy.childNodes);
     document.getElementById(focused)?.focus({ preventScroll: true });
-    one(".scroll", part)?.scrollTo({ left: scrolled });
+    select(".scroll", part)?.scrollTo({ left: scrolled });
   });
   await Promise.all(parts);
 }
 
+/** Keep the page up to date until its job or search ends. `source` is a stream's URL, or "poll". */
 async function follow(source) {
   let events, changed;
-  // A browser has six connections to a host, so a hidden page lets go of its stream.
+  // A browser opens at most six connections to a host, so a hidden page closes its stream.
   function listen() {
     events?.close();
     if (source === "poll" || document.hidden) return;
@@ -123,30 +133,34 @@ async function follow(source) {
   }
   document.addEventListener("visibilitychange", listen);
   listen();
-  for (let pause = LEAST_PAUSE; ; ) {
+  let pause = MIN_REFRESH_MILLISECONDS;
+  while (true) {
     await sleep(pause);
-    if (document.hidden || !(changed || events?.readyState !== EventSource.OPEN)) continue;
+    const isUpToDate = events?.readyState === EventSource.OPEN && !changed;
+    if (document.hidden || isUpToDate) continue;
     changed = false;
     const started = performance.now();
-    const page = await load(location.href);
+    const page = await fetchPage(location.href);
     if (!page) continue;
-    const hasEnded = !one("[data-follow]", page);
-    const hasMoved = liveParts().some((part) => !page.getElementById(part.id));
-    // Reloading a list would lose its ticks.
-    if ((hasEnded || hasMoved) && !one(".tick :checked")) return location.reload();
+    const hasEnded = !select("[data-follow]", page);
+    const hasNewLayout = liveParts().some((part) => !page.getElementById(part.id));
+    // Reloading a list would clear the boxes that have been ticked in it.
+    if ((hasEnded || hasNewLayout) && !select(".tick :checked")) return location.reload();
     await update(page);
     if (hasEnded) return;
-    // Drawing must leave the cores to training.
-    pause = Math.max(LEAST_PAUSE, 3 * (performance.now() - started));
+    // Plots take processor time from training, so a slow refresh is followed by a longer pause.
+    pause = Math.max(MIN_REFRESH_MILLISECONDS, 3 * (performance.now() - started));
   }
 }
 
+/** Submit the predict form, and show its answer without reloading the page. */
 async function submitInPlace(event) {
   event.preventDefault();
-  const [form, answer] = [event.target, one("#answer")];
+  const form = event.target;
+  const answer = select("#answer");
   answer.ariaBusy = "true";
   const body = new URLSearchParams(new FormData(form));
-  const page = await load(form.action, { method: "POST", body });
+  const page = await fetchPage(form.action, { method: "POST", body });
   answer.ariaBusy = "false";
   // An ordinary submission shows what went wrong.
   if (!page?.getElementById("answer")) return form.submit();
@@ -154,13 +168,13 @@ async function submitInPlace(event) {
   answer.scrollIntoView({ block: "nearest" });
 }
 
-async function copy({ target: button }) {
+async function copyToClipboard({ target: button }) {
   const text = document.getElementById(button.dataset.copy);
   try {
     await navigator.clipboard.writeText(text.textContent);
     button.textContent = "Copied";
   } catch {
-    // Plain HTTP has no clipboard beyond loopback.
+    // Browsers offer the clipboard API only over HTTPS or on loopback.
     getSelection().selectAllChildren(text);
     button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
   }
@@ -168,6 +182,7 @@ async function copy({ target: button }) {
   button.textContent = "Copy";
 }
 
+/** Replace a plot that failed to load with the server's reason. */
 async function explainMissingPlot(image) {
   const figure = image.closest?.(".plot");
   if (!figure) return;
@@ -176,10 +191,10 @@ async function explainMissingPlot(image) {
   figure.textContent = `${image.alt}: not drawn. ${problem?.detail ?? "Reload to try again."}`;
 }
 
-if (one("#upload")) setUpUpload(one("#upload"));
-if (one("[data-follow]")) follow(one("[data-follow]").dataset.follow);
-one("[data-in-place]")?.addEventListener("submit", submitInPlace);
-one("[data-copy]")?.addEventListener("click", copy);
+if (select("#upload")) setUpUpload(select("#upload"));
+if (select("[data-follow]")) follow(select("[data-follow]").dataset.follow);
+select("[data-in-place]")?.addEventListener("submit", submitInPlace);
+select("[data-copy]")?.addEventListener("click", copyToClipboard);
 document.addEventListener("error", ({ target }) => explainMissingPlot(target), true);
 for (const image of document.images) {
   if (image.complete && !image.naturalWidth) explainMissingPlot(image);

@@ -4,6 +4,7 @@ Each run of a job is one workflow. The job's row, never DBOS, says what became o
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, Self
@@ -22,6 +23,8 @@ WORKFLOW = "run_job"
 POLL_SECONDS = 0.25
 # How long after a run has ended the queue is polled again: see `consume`.
 REPOLL_SECONDS = (0.008, 0.04)
+# How long DBOS is given, at shutdown, to record the runs that have just ended.
+DRAIN_SECONDS = 2
 ENDED_STATUSES = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
@@ -138,9 +141,19 @@ def consume(
         }
     )
 
+    running: set[JobRun] = set()
+    last_run_ended = float("-inf")
+
     @DBOS.workflow(name=WORKFLOW)
     def run_job(job_id: str, fencing_token: int, device: Device) -> None:
-        DBOS.run_step({"name": "train"}, handle, JobRun(job_id, fencing_token), device)
+        nonlocal last_run_ended
+        run = JobRun(job_id, fencing_token)
+        running.add(run)
+        try:
+            DBOS.run_step({"name": "train"}, handle, run, device)
+        finally:
+            last_run_ended = time.monotonic()
+            running.discard(run)
         # DBOS frees the slot only after this has returned, and would then wait out its polling
         # interval before it took the next job.
         for seconds in REPOLL_SECONDS:
@@ -158,4 +171,7 @@ def consume(
     try:
         yield poll
     finally:
-        DBOS.destroy()
+        # A workflow that DBOS can no longer record logs a traceback. Waiting for the workflows
+        # takes a second even if there are none, so an idle worker does not.
+        is_busy = bool(running) or time.monotonic() - last_run_ended < DRAIN_SECONDS
+        DBOS.destroy(workflow_completion_timeout_sec=DRAIN_SECONDS if is_busy else 0)

@@ -70,6 +70,8 @@ class Slots:
 
         If this raises, or returns with the job unfinished, the reaper queues the job again.
         """
+        if self._stopping.is_set():
+            return
         try:
             slot = self._free[device].get(timeout=SLOT_WAIT_SECONDS)
         except queue.Empty:
@@ -104,7 +106,7 @@ class Slots:
 
     def _run_in_slot(self, slot: Slot, run: JobRun) -> None:
         if self._stopping.is_set():
-            return  # The reaper of whichever worker comes next queues the job again.
+            return
         with self._database.begin() as session:
             job = transitions.start(session, run, self._worker_id)
         if job is None:

@@ -20,19 +20,19 @@ EPOCHS = 400
 
 
 def run_chaos(folder, database_url, jobs, kills, seed=0):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     with serve(folder, database_url=database_url, checkpoint_interval=0.1) as server:
         api = server.api
         dataset = api.upload(homes())
         training = {"optimizer": "sgd", "epochs": EPOCHS, "batch_size": 40}
         submitted = [api.submit(dataset, "rent", training=training) for _ in range(jobs)]
         victims = (["child", "worker", "everything", "child", "api"] * kills)[:kills]
-        chance.shuffle(victims)
+        rng.shuffle(victims)
         for number, victim in enumerate(victims):
             due = (number + 0.5) * jobs / (kills + 1)
             eventually(lambda due=due: len(api.read("/models", limit=1000)["items"]) >= due, 300)
-            time.sleep(chance.uniform(0, 0.3))
-            kill(server, victim, chance)
+            time.sleep(rng.uniform(0, 0.3))
+            kill(server, victim, rng)
 
         ended = [api.wait(job) for job in submitted]
         histories = [api.history(job) for job in ended]
@@ -46,11 +46,11 @@ def run_chaos(folder, database_url, jobs, kills, seed=0):
         return Counter(job["attempts"] for job in ended)
 
 
-def kill(server, victim, chance):
+def kill(server, victim, rng):
     if victim in ("child", "worker"):
         candidates = server.trainers() if victim == "child" else server.workers()
         with suppress(psutil.NoSuchProcess, IndexError):
-            chance.choice(candidates).kill()
+            rng.choice(candidates).kill()
         return
     if victim == "everything":
         server.kill()

@@ -1,4 +1,4 @@
-"""A job long enough to interrupt, and the proof that an interruption left no mark."""
+"""A job long enough to interrupt, and the check that an interruption changed nothing."""
 
 from tests.support.processes import eventually
 from tests.support.tables import homes
@@ -8,18 +8,19 @@ LONG = {"training": {"optimizer": "sgd", "epochs": EPOCHS, "batch_size": 10, "mo
 QUICK_RECOVERY = {"checkpoint_interval": 0.1, "worker_timeout": 3}
 
 
-def under_way(api, job, beyond=0):
+def wait_for_progress(api, job, beyond=0):
     """Wait until the job has gone on past a checkpoint or two, and return it."""
 
     def advanced():
         now = api.job(job)
         assert now["status"] in ("queued", "running"), now
-        return now["status"] == "running" and now["progress"]["epoch"] > beyond + 30 and now
+        has_advanced = now["status"] == "running" and now["progress"]["epoch"] > beyond + 30
+        return now if has_advanced else None
 
     return eventually(advanced)
 
 
-def assert_unmarked(api, job, undisturbed):
+def assert_same_as_undisturbed(api, job, undisturbed):
     """`undisturbed` is the history of the same job when nothing went wrong."""
     job = api.wait(job)
     assert [item["epoch"] for item in undisturbed] == list(range(1, EPOCHS + 1))

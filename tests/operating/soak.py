@@ -20,8 +20,10 @@ SAMPLES = 8
 
 def run_soak(server, clients, seconds):
     """Return the answers by status, and the server's total memory in MB as time passed."""
-    statuses, deadline = [], time.monotonic() + seconds
-    table, rows = homes(500).to_csv(index=False), homes(5).to_dict("records")
+    statuses = []
+    deadline = time.monotonic() + seconds
+    table = homes(500).to_csv(index=False)
+    rows = homes(5).to_dict("records")
 
     def client():
         with Api(server.url) as api:

@@ -1,3 +1,5 @@
+"""Aliases that move while predictions are being served."""
+
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -26,16 +28,15 @@ def test_an_alias_moves_under_load_in_two_api_processes(server, api, tmp_path):
 
     def load(url):
         with Api(url) as client:
-            seen, deadline = set(), time.monotonic() + 120
+            seen = set()
+            deadline = time.monotonic() + 120
             while not done.is_set() and time.monotonic() < deadline:
                 seen.add(served_version(client))
             return seen
 
     assert move(1)["aliases"] == ["production"]
-    done, shared = (
-        threading.Event(),
-        {"data_dir": server.data_dir, "database_url": server.database_url},
-    )
+    done = threading.Event()
+    shared = {"data_dir": server.data_dir, "database_url": server.database_url}
     with serve(tmp_path, "--no-worker", **shared) as other, ThreadPoolExecutor() as pool:
         loads = [pool.submit(load, url) for url in (server.url, other.url) * 2]
         try:

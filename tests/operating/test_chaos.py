@@ -1,3 +1,5 @@
+"""The short forms of the chaos and soak runs."""
+
 from tests.operating.chaos import run_chaos
 from tests.operating.soak import run_soak
 

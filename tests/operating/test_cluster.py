@@ -11,9 +11,9 @@ import pytest
 from tests.operating.faults import (
     LONG,
     QUICK_RECOVERY,
-    assert_unmarked,
-    under_way,
+    assert_same_as_undisturbed,
     undisturbed_history,
+    wait_for_progress,
 )
 from tests.support.api import problem
 from tests.support.postgres import PASSWORD, Postgres, find_postgres
@@ -64,12 +64,11 @@ def worker_of(cluster, job):
 
 def test_both_workers_take_jobs_and_files_go_through_s3(cluster):
     api = cluster.api
-    assert [(w["devices"], w["slots"]) for w in api.read("/workers")["items"]] == [
-        (["cpu"], ["cpu"])
-    ] * 2
+    workers = api.read("/workers")["items"]
+    assert [(worker["devices"], worker["slots"]) for worker in workers] == [(["cpu"], ["cpu"])] * 2
     dataset = api.upload(homes())
     blocker = api.submit(dataset, "rent", **ENDLESS)
-    under_way(api, blocker)
+    wait_for_progress(api, blocker)
     job = api.train(dataset, "rent")
     assert job["worker_id"] != api.job(blocker)["worker_id"]
     api.post(f"/jobs/{blocker['id']}/cancel")
@@ -89,14 +88,16 @@ def test_both_workers_take_jobs_and_files_go_through_s3(cluster):
 
 def test_a_frozen_worker_is_replaced_and_cannot_publish_when_it_wakes(cluster, undisturbed):
     job = cluster.api.submit(cluster.dataset, "rent", **LONG)
-    first = under_way(cluster.api, job)
+    first = wait_for_progress(cluster.api, job)
     frozen = worker_of(cluster, first)
     frozen.signal_all(signal.SIGSTOP)
     try:
         eventually(lambda: cluster.api.job(job)["attempts"] == 2)
     finally:
         frozen.signal_all(signal.SIGCONT)
-    assert assert_unmarked(cluster.api, job, undisturbed)["worker_id"] != first["worker_id"]
+    assert (
+        assert_same_as_undisturbed(cluster.api, job, undisturbed)["worker_id"] != first["worker_id"]
+    )
     eventually(lambda: len(cluster.api.read("/workers")["items"]) == 2)
     eventually(lambda: not cluster.bucket.find("gradfit/store/checkpoints"))
 
@@ -106,7 +107,7 @@ def test_jobs_ride_out_a_crash_of_postgres(cluster, undisturbed):
     served = api.train(cluster.dataset, "rent")
     job = api.submit(cluster.dataset, "rent", **LONG)
     before = api.predict(served, homes(2).to_dict("records"))
-    worker = worker_of(cluster, under_way(api, job))
+    worker = worker_of(cluster, wait_for_progress(api, job))
     cluster.postgres.crash()
     try:
         refusal = problem(api.get("/health/ready"), 503, "database_unavailable")
@@ -119,13 +120,13 @@ def test_jobs_ride_out_a_crash_of_postgres(cluster, undisturbed):
         problem(api.get(f"/models/{served['model_id']}/export"), 503)
     finally:
         cluster.postgres.start()
-    assert_unmarked(api, job, undisturbed)
+    assert_same_as_undisturbed(api, job, undisturbed)
     api.train(cluster.dataset, "rent")
 
 
 def test_a_worker_that_never_returns_is_replaced(cluster, undisturbed):
     eventually(lambda: len(cluster.api.read("/workers")["items"]) == 2)
     job = cluster.api.submit(cluster.dataset, "rent", **LONG)
-    worker_of(cluster, under_way(cluster.api, job)).kill()
-    assert assert_unmarked(cluster.api, job, undisturbed)["attempts"] == 2
+    worker_of(cluster, wait_for_progress(cluster.api, job)).kill()
+    assert assert_same_as_undisturbed(cluster.api, job, undisturbed)["attempts"] == 2
     assert len(cluster.api.read("/workers")["items"]) == 1

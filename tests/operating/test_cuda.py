@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.operating.faults import trainer_of, under_way
+from tests.operating.faults import trainer_of, wait_for_progress
 from tests.support.processes import eventually, serve
 from tests.support.requirements import needs_cuda
 from tests.support.tables import homes
@@ -27,8 +27,10 @@ def dataset(server):
 
 
 def test_a_model_from_the_card_is_served_as_one_from_the_cpu(server, dataset):
-    api, row = server.api, [{"area": 70, "district": "north", "rooms": 2}]
-    small, asked = api.train(dataset, "rent"), api.train(dataset, "rent", training=ON_CUDA)
+    api = server.api
+    row = [{"area": 70, "district": "north", "rooms": 2}]
+    small = api.train(dataset, "rent")
+    asked = api.train(dataset, "rent", training=ON_CUDA)
     assert (small["device"], asked["device"]) == ("cpu", "cuda")
     assert api.coefficients(asked) == pytest.approx(api.coefficients(small), rel=1e-9)
     expected = api.predict(small, row)["predictions"]
@@ -38,7 +40,8 @@ def test_a_model_from_the_card_is_served_as_one_from_the_cpu(server, dataset):
 def test_a_killed_job_resumes_to_the_very_same_history(server, dataset):
     api = server.api
     undisturbed = api.history(api.train(dataset, "rent", **NETWORK))
-    under_way(api, job := api.submit(dataset, "rent", **NETWORK))
+    job = api.submit(dataset, "rent", **NETWORK)
+    wait_for_progress(api, job)
     trainer_of(server, job).kill()
     assert api.wait(job)["attempts"] == 2
     assert any(line["event"] == "job resumes" for line in server.log())
@@ -48,19 +51,19 @@ def test_a_killed_job_resumes_to_the_very_same_history(server, dataset):
 def test_a_cancelled_job_leaves_the_card_fit_for_the_next(server, dataset):
     api = server.api
     job = api.submit(dataset, "rent", model={"type": "mlp"}, training=ON_CUDA | {"epochs": 10**6})
-    under_way(api, job)
+    wait_for_progress(api, job)
     api.post(f"/jobs/{job['id']}/cancel")
     assert api.train(dataset, "rent", model={"type": "mlp"}, training=ON_CUDA)["attempts"] == 1
 
 
 def test_a_job_that_the_card_has_no_room_for_says_so_and_leaves_it_free(server, dataset):
-    api, training = server.api, ON_CUDA | {"optimizer": "adam", "epochs": 1}
+    api = server.api
+    training = ON_CUDA | {"optimizer": "adam", "epochs": 1}
     api.train(dataset, "rent", training=ON_CUDA)
     wide = {"model": {"type": "mlp", "hidden": [4096] * 6}, "training": training}
     ballast = torch.empty(torch.cuda.mem_get_info()[0] - 2**29, dtype=torch.uint8, device="cuda")
-    assert (
-        api.wait(api.submit(dataset, "rent", **wide), "failed")["error"]["code"] == "out_of_memory"
-    )
+    failed = api.wait(api.submit(dataset, "rent", **wide), "failed")
+    assert failed["error"]["code"] == "out_of_memory"
     del ballast
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info()[0]

@@ -6,7 +6,13 @@ from functools import partial
 
 import pytest
 
-from tests.operating.faults import LONG, assert_unmarked, trainer_of, under_way, undisturbed_history
+from tests.operating.faults import (
+    LONG,
+    assert_same_as_undisturbed,
+    trainer_of,
+    undisturbed_history,
+    wait_for_progress,
+)
 from tests.support.api import problem
 from tests.support.processes import all_end_soon, eventually, is_gone, serve
 from tests.support.tables import ENDLESS, homes
@@ -36,14 +42,14 @@ def test_a_job_resumes_after_its_process_and_then_its_worker_is_killed(
     victim, dataset, undisturbed
 ):
     job = victim.api.submit(dataset, "rent", **LONG)
-    reached = under_way(victim.api, job)["progress"]["epoch"]
+    reached = wait_for_progress(victim.api, job)["progress"]["epoch"]
     trainer_of(victim, job).kill()
     eventually(lambda: victim.api.job(job)["attempts"] == 2)
-    under_way(victim.api, job, beyond=reached)
+    wait_for_progress(victim.api, job, beyond=reached)
     orphans = victim.trainers()
     victim.workers()[0].kill()
 
-    assert assert_unmarked(victim.api, job, undisturbed)["attempts"] == 3
+    assert assert_same_as_undisturbed(victim.api, job, undisturbed)["attempts"] == 3
     resumptions = [line for line in victim.log() if line["event"] == "job resumes"]
     assert [line["job_id"] for line in resumptions] == [job["id"]] * 2
     assert 0 < resumptions[0]["epoch"] < resumptions[1]["epoch"]
@@ -55,11 +61,12 @@ def test_a_job_resumes_after_its_process_and_then_its_worker_is_killed(
 def test_all_that_was_acknowledged_survives_a_restart(
     victim, dataset, undisturbed, number, attempts
 ):
-    api, row = victim.api, [{"area": 70, "district": "north", "rooms": 2}]
+    api = victim.api
+    row = [{"area": 70, "district": "north", "rooms": 2}]
     finished = api.train(dataset, "rent")
     prediction = api.predict(finished, row)
     job = api.submit(dataset, "rent", **LONG)
-    under_way(api, job)
+    wait_for_progress(api, job)
     last_upload = api.upload(homes(7))
     family = victim.descendants()
     working = victim.working_processes()
@@ -73,13 +80,14 @@ def test_all_that_was_acknowledged_survives_a_restart(
     victim.start().ready()
     assert api.predict(finished, row) == prediction
     assert len(api.read(f"/datasets/{last_upload['id']}/rows")["rows"]) == 7
-    assert assert_unmarked(api, job, undisturbed)["attempts"] == attempts
+    assert assert_same_as_undisturbed(api, job, undisturbed)["attempts"] == attempts
     assert len(api.read("/workers")["items"]) == 1
     assert len(list(victim.data_dir.glob("scratch/*_*"))) == 2
 
 
 def test_a_search_goes_on_after_its_worker_is_killed(victim, dataset):
-    api, space = victim.api, {"model.l2": {"low": 0.01, "high": 1}}
+    api = victim.api
+    space = {"model.l2": {"low": 0.01, "high": 1}}
     job = {"training": {"optimizer": "sgd", "epochs": 150, "batch_size": 8}}
     submitted = api.search(dataset, "rent", job, name="hardy", space=space, budget={"trials": 5})
     running = partial(api.read, "/jobs", search_id=submitted.json()["id"], status="running")
@@ -99,7 +107,7 @@ def test_a_job_that_keeps_dying_fails_and_harms_no_neighbour(victim, dataset):
     neighbour, doomed = (api.submit(dataset, "rent", **ENDLESS) for _ in range(2))
     for attempt in (1, 2, 3):
         eventually(lambda attempt=attempt: api.job(doomed)["attempts"] == attempt)
-        under_way(api, doomed, beyond=api.job(doomed)["progress"]["epoch"] - 29)
+        wait_for_progress(api, doomed, beyond=api.job(doomed)["progress"]["epoch"] - 29)
         trainer_of(victim, doomed).kill()
     error = api.wait(doomed, "failed")["error"]
     assert error["code"] == "crashed"
@@ -125,9 +133,9 @@ def test_a_job_cancelled_in_mid_epoch_leaves_its_process_warm(victim):
 
 def test_a_cancelled_job_that_does_not_answer_is_killed(victim, dataset):
     job = victim.api.submit(dataset, "rent", training={"optimizer": "sgd", "epochs": 10**6})
-    under_way(victim.api, job)
+    wait_for_progress(victim.api, job)
     stuck = trainer_of(victim, job)
-    # While this holds SQLite's write lock the child cannot, so it is not frozen with it.
+    # Holding SQLite's write lock here makes sure that the child is not frozen while it holds it.
     with victim.write_lock():
         stuck.suspend()
     victim.api.post(f"/jobs/{job['id']}/cancel")
@@ -135,16 +143,16 @@ def test_a_cancelled_job_that_does_not_answer_is_killed(victim, dataset):
     assert victim.api.train(dataset, "rent")["attempts"] == 1
 
 
-def test_a_job_outlives_the_process_that_its_own_was_forked_from(victim, dataset, undisturbed):
+def test_a_job_outlives_the_fork_server(victim, dataset, undisturbed):
     job = victim.api.submit(dataset, "rent", **LONG)
-    under_way(victim.api, job)
+    wait_for_progress(victim.api, job)
     orphan = trainer_of(victim, job)
     neighbours = [child for child in victim.trainers() if child != orphan]
     orphan.parent().kill()
     for neighbour in neighbours:
         neighbour.kill()
     assert victim.api.train(dataset, "rent")["attempts"] == 1
-    assert assert_unmarked(victim.api, job, undisturbed)["attempts"] == 1
+    assert assert_same_as_undisturbed(victim.api, job, undisturbed)["attempts"] == 1
     orphan.kill()
 
 

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
@@ -37,7 +36,8 @@ def test_the_readmes_commands_lead_to_its_prediction(tmp_path):
 
 def test_a_wheel_serves_from_any_folder_and_stops_on_ctrl_c(tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
-    venv.create(home := tmp_path / "environment")
+    home = tmp_path / "environment"
+    venv.create(home)
     run(
         sys.executable,
         "-m",
@@ -51,9 +51,12 @@ def test_a_wheel_serves_from_any_folder_and_stops_on_ctrl_c(tmp_path):
     )
     # The dependencies are borrowed from here. The link to the checkout is not, as it is a .pth too.
     (packages,) = home.glob("lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    (folder := tmp_path / "work").mkdir()
-    (folder / "models.py").write_text("raise SystemExit('a module of the user's own')")
+    borrowed = [path for path in sys.path if path.endswith("site-packages")]
+    (packages / "borrowed.pth").write_text("\n".join(borrowed))
+    folder = tmp_path / "work"
+    folder.mkdir()
+    for name in ("models.py", "service.py"):
+        (folder / name).write_text("raise RuntimeError('a module of the user')")
 
     with Gradfit(
         folder, "serve", executable=home / "bin/gradfit", data_dir=None, PYTHONPATH=""

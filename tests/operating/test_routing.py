@@ -22,9 +22,8 @@ def test_a_gpu_job_waits_for_a_gpu_unless_it_left_the_choice_open(server, api):
         insistent = api.submit(dataset, "rent", training={"device": "cuda"})
         flexible = api.submit(dataset, "rent", training={"epochs": 1}, **network)
         assert api.train(dataset, "rent")["device"] == "cpu"
-        assert [(api.job(j)["status"], j["device"]) for j in (insistent, flexible)] == [
-            ("queued", "cuda")
-        ] * 2
+        for job in (insistent, flexible):
+            assert (api.job(job)["status"], job["device"]) == ("queued", "cuda")
     finally:
         with database.begin() as session:
             forget(session, ["wrk_claims_a_gpu"])

@@ -74,17 +74,15 @@ def test_only_files_whose_writer_failed_or_died_are_collected(database, settings
         garbage.keep(session, "models/orphan")
 
 
-def test_a_hint_arrives_once_its_transaction_commits(new_database, tmp_path):
-    database, hints = (
-        Database(Settings(data_dir=tmp_path, database_url=new_database())),
-        queue.Queue(),
-    )
-    with notifications.watch(database, lambda: hints.put("hint")):
-        hints.get(timeout=10)
+def test_a_notification_arrives_once_its_transaction_commits(new_database, tmp_path):
+    database = Database(Settings(data_dir=tmp_path, database_url=new_database()))
+    received = queue.Queue()
+    with notifications.watch(database, lambda: received.put("notification")):
+        received.get(timeout=10)
         with database.begin() as session:
             session.execute(sa.text("SELECT 1"))
             notifications.notify(session)
             with pytest.raises(queue.Empty):
-                hints.get(timeout=0.1)
-        assert hints.get(timeout=10) == "hint"
+                received.get(timeout=0.1)
+        assert received.get(timeout=10) == "notification"
     database.engine.dispose()

@@ -1,3 +1,5 @@
+"""Jobs through the API: submission, progress, cancellation and lists."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -42,12 +44,8 @@ def test_a_job_from_submission_to_its_model(api, dataset):
         "best_epoch": None,
         "comparison": None,
     }
-    assert (
-        job["metrics"]["validation"]["rmse"]
-        < 40
-        < 300
-        < job["metrics"]["baseline"]["validation"]["rmse"]
-    )
+    assert job["metrics"]["validation"]["rmse"] < 40
+    assert job["metrics"]["baseline"]["validation"]["rmse"] > 300
     assert api.model(job)["metrics"] == job["metrics"]
     assert api.history(job)[-1]["validation_loss"] == pytest.approx(
         job["metrics"]["validation"]["mse"]
@@ -104,13 +102,13 @@ def test_a_time_limit(api, dataset):
 
 
 def test_lists_filter_and_page(api):
-    own = api.upload(homes())
-    good = [api.train(own, "rent", name="listed") for _ in range(3)]
+    dataset = api.upload(homes())
+    good = [api.train(dataset, "rent", name="listed") for _ in range(3)]
     bad = api.wait(
-        api.submit(own, "rent", training={"optimizer": "sgd", "learning_rate": 99}), "failed"
+        api.submit(dataset, "rent", training={"optimizer": "sgd", "learning_rate": 99}), "failed"
     )
-    assert api.read("/jobs", dataset_id=own["id"])["items"] == [bad, *good[::-1]]
-    assert api.read("/jobs", dataset_id=own["id"], status="failed")["items"] == [bad]
+    assert api.read("/jobs", dataset_id=dataset["id"])["items"] == [bad, *good[::-1]]
+    assert api.read("/jobs", dataset_id=dataset["id"], status="failed")["items"] == [bad]
     cursor = api.read("/jobs", name="listed", limit=2)["next_cursor"]
     assert api.read("/jobs", name="listed", cursor=cursor) == {
         "items": good[:1],

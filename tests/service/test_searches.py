@@ -1,3 +1,5 @@
+"""Searches through the API, and their sampler."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,15 +113,17 @@ def test_a_budget_in_seconds_drops_the_trials_that_run_past_it(api, dataset):
 
 @pytest.mark.one_database
 def test_a_search_with_no_good_trial_fails_with_the_cause(api, dataset):
-    job, space = {"training": {"optimizer": "lbfgs"}}, {"model.l1": {"low": 1, "high": 2}}
+    job = {"training": {"optimizer": "lbfgs"}}
+    space = {"model.l1": {"low": 1, "high": 2}}
     search = api.wait_for_search(api.search(dataset, "rent", job, space=space), "failed")
     assert search["error"]["code"] == "no_trial_succeeded"
     assert "smooth objective" in search["error"]["detail"]
 
 
 @pytest.mark.one_database
-def test_on_noise_the_leaderboard_is_flattered_and_the_estimate_is_not(api):
-    random, leads = np.random.default_rng(0), []
+def test_on_noise_the_leaderboard_is_optimistic_and_the_estimate_is_not(api):
+    random = np.random.default_rng(0)
+    leads = []
     for _ in range(4):
         noise = pd.DataFrame(random.normal(size=(100, 10))).add_prefix("x")
         space = {"features": {"choices": [[name] for name in noise]}}

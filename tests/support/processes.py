@@ -42,14 +42,19 @@ def all_end_soon(processes):
 
 
 def environment(**settings):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GRADFIT_", "AWS_"))}
-    given = {
-        k if k.isupper() else f"GRADFIT_{k.upper()}": str(v)
-        for k, v in settings.items()
-        if v is not None
+    """The environment of a gradfit process: see `Gradfit` for the keywords."""
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("GRADFIT_", "AWS_"))
     }
-    # A card is used only where it is asked for, so that results are the same on any machine.
-    return inherited | {"CUDA_VISIBLE_DEVICES": ""} | given
+    # A GPU is used only where it is asked for, so that results are the same on any machine.
+    variables["CUDA_VISIBLE_DEVICES"] = ""
+    for name, value in settings.items():
+        if value is not None:
+            variable = name if name.isupper() else f"GRADFIT_{name.upper()}"
+            variables[variable] = str(value)
+    return variables
 
 
 class Gradfit:
@@ -85,16 +90,16 @@ class Gradfit:
         return self._output.read_text()
 
     def log(self):
-        return [
-            json.loads(line) for line in self.output.splitlines(True) if re.match(r"\{.*\n", line)
-        ]
+        """The JSON lines of the output, without a last one that is still being written."""
+        lines = self.output.splitlines(keepends=True)
+        return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("\n")]
 
     def ready(self):
-        def announced():
+        def says_ready():
             assert self.process.poll() is None, self.output
             return "is ready." in self.output
 
-        eventually(announced, timeout=120)
+        eventually(says_ready, timeout=120)
         if address := re.search(r"(http://\S+:(\d+))/docs", self.output):
             self.url, self._settings["port"] = address.groups()
             self.api = self.api or Api(self.url, self._settings.get("api_key"))
@@ -140,7 +145,7 @@ class Gradfit:
                 process.send_signal(number)
 
     def kill(self):
-        """As a power cut would: nothing gets to tidy up."""
+        """Kill every process as a power cut would, so that none gets to clean up."""
         if self.process.poll() is None:
             self.signal_all(signal.SIGSTOP)
             self.signal_all(signal.SIGKILL)
@@ -148,6 +153,7 @@ class Gradfit:
 
     @contextmanager
     def write_lock(self):
+        """Hold SQLite's write lock for the block. On Postgres there is none to hold."""
         if self.database_url:
             yield
             return

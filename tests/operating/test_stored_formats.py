@@ -17,14 +17,14 @@ from tests.support.tables import homes
 HERE = Path(__file__).parent
 
 
-def assert_holds(found, expected, place=()):
+def assert_contains(found, expected, place=()):
     """Later versions may add fields, and other processors round differently."""
     if isinstance(expected, dict):
         for key, value in expected.items():
-            assert_holds(found[key], value, (*place, key))
+            assert_contains(found[key], value, (*place, key))
     elif isinstance(expected, list):
         for index, pair in enumerate(zip(found, expected, strict=True)):
-            assert_holds(*pair, (*place, index))
+            assert_contains(*pair, (*place, index))
     elif isinstance(expected, float):
         assert found == pytest.approx(expected, rel=1e-4), place
     else:
@@ -36,7 +36,7 @@ def test_a_released_store_opens_whole_and_its_queued_job_runs(store, tmp_path):
     with tarfile.open(store) as archive:
         archive.extractall(tmp_path / "data", filter="data")
     with serve(tmp_path, worker_slots=1) as server:
-        assert_holds(
+        assert_contains(
             readings(server.api), json.loads((tmp_path / "data/readings.json").read_text())
         )
         server.api.wait(*server.api.read("/jobs", name="queued")["items"])
@@ -50,9 +50,8 @@ def test_the_documented_backup_of_a_running_service_restores(server, api, tmp_pa
         postgres = request.getfixturevalue("postgres")
         dump = postgres.run("pg_dump", "--no-owner", "--format=custom", server.database_url)
         shutil.copytree(server.data_dir / "files", tmp_path / "backup/files")
-        postgres.run(
-            "pg_restore", "--no-owner", "-d", restored_url := postgres.new_database(), input=dump
-        )
+        restored_url = postgres.new_database()
+        postgres.run("pg_restore", "--no-owner", "-d", restored_url, input=dump)
     else:
         require(shutil.which("sqlite3"), "sqlite3 is not installed")
         page = (HERE.parents[1] / "docs/deployment.md").read_text()

@@ -1,4 +1,4 @@
-"""Routes for orchestrators and for Prometheus."""
+"""The health checks, and the metrics for Prometheus."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -21,6 +21,8 @@ router = feature_router("", "service")
 
 
 class Health(BaseModel):
+    """The response to a health check that passed."""
+
     status: str = "ok"
 
 
@@ -41,7 +43,7 @@ def metrics(request: Request) -> Response:
 
 
 class QueueCollector(Collector):
-    """Figures for the whole service, read from the database at each scrape."""
+    """A collector of the service's job and slot counts, read from the database at each scrape."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -54,7 +56,8 @@ class QueueCollector(Collector):
             with self._database.begin() as session:
                 by_status = sa.select(Job.status, sa.func.count()).group_by(Job.status)
                 counts = dict(session.execute(by_status).all())
-                devices = count_slots(s for worker in live_workers(session) for s in worker.slots)
+                workers = live_workers(session)
+                devices = count_slots(slot for worker in workers for slot in worker.slots)
         except sa.exc.OperationalError:
             up.add_metric([], 0)
         else:

@@ -1,1 +1,1 @@
-"""Uploaded tables."""
+"""Datasets: uploaded tables, with their stored files and their profiles."""

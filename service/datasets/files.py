@@ -1,4 +1,4 @@
-"""A dataset's files: the upload as it came, and a typed Arrow copy."""
+"""A dataset's files: the original upload, and a typed Arrow copy."""
 
 from datetime import datetime, time
 from typing import Any
@@ -20,7 +20,7 @@ def folder_key(dataset_id: str) -> str:
 
 
 def open_table(storage: Storage, dataset: Dataset) -> pa.Table:
-    """Map the table into memory: only the parts that are used are ever read."""
+    """A dataset's table, memory-mapped so that only the parts that are used are read."""
     if dataset.format_version > FORMAT_VERSION:
         raise UnsupportedFormatError(
             "newer_format",
@@ -36,12 +36,15 @@ def open_table(storage: Storage, dataset: Dataset) -> pa.Table:
 
 
 def as_json_rows(table: pa.Table) -> list[dict[str, Any]]:
+    """A table's rows, with dates as ISO 8601 text and whole numbers as integers."""
     return [{name: _as_json(cell) for name, cell in row.items()} for row in table.to_pylist()]
 
 
 def _as_json(cell: object) -> object:
     if isinstance(cell, datetime):
-        return (cell.date() if cell.time() == time() else cell).isoformat()
+        is_midnight = cell.time() == time()
+        return cell.date().isoformat() if is_midnight else cell.isoformat()
+    # Beyond 2**53 a float has lost digits, which an integer would pretend to have.
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         return int(cell)
     return cell

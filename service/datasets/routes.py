@@ -1,3 +1,5 @@
+"""The routes under /datasets."""
+
 from typing import Annotated
 
 from anyio import to_thread
@@ -23,7 +25,7 @@ from service.storage import garbage
 
 router = feature_router("/datasets", "datasets")
 
-Reference = Annotated[
+DatasetReference = Annotated[
     str, Path(description="A dataset's id, or its name for the newest one", examples=[UNTITLED])
 ]
 
@@ -39,7 +41,7 @@ async def upload_dataset(
 ) -> DatasetRead:
     """Send CSV, a workbook, Parquet, Arrow or JSON, as the form field `file` or as the raw body.
 
-    The answer shows how the file was read, and the parameters override each choice. The example
+    The response shows how the file was read, and the parameters override each choice. The example
     is a synthetic table; to choose a file of your own, pick `multipart/form-data` as the body.
     """
     async with receive_file(request, context.settings.max_upload_bytes) as upload:
@@ -64,14 +66,14 @@ def list_datasets(
 
 
 @router.get("/{dataset_id}", summary="Read a dataset's columns and profile")
-def read_dataset(context: AppContext, dataset_id: Reference) -> DatasetRead:
+def read_dataset(context: AppContext, dataset_id: DatasetReference) -> DatasetRead:
     with context.database.begin() as session:
         return DatasetRead.model_validate(find_dataset(session, dataset_id))
 
 
 @router.get("/{dataset_id}/rows", summary="Preview rows as they were understood")
 def read_rows(
-    context: AppContext, dataset_id: Reference, query: Annotated[RowsQuery, Query()]
+    context: AppContext, dataset_id: DatasetReference, query: Annotated[RowsQuery, Query()]
 ) -> RowsRead:
     with context.database.begin() as session:
         dataset = find_dataset(session, dataset_id)

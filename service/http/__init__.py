@@ -1,1 +1,1 @@
-"""What every route shares: access, errors, bodies and observability."""
+"""The HTTP plumbing that all features share: access, errors, bodies, routers and middleware."""

@@ -15,11 +15,12 @@ SCHEMAS = "#/components/schemas/"
 
 
 def reference(model: type[BaseModel]) -> dict[str, str]:
+    """A JSON reference to a model's schema among the document's components."""
     return {"$ref": SCHEMAS + model.__name__}
 
 
 def query_parameters(model: type[BaseModel]) -> list[dict[str, Any]]:
-    """Without their defaults, which Swagger UI would send with every request."""
+    """A model's fields as query parameters, without defaults: Swagger UI would send them all."""
     return [
         {
             "name": name,
@@ -32,25 +33,29 @@ def query_parameters(model: type[BaseModel]) -> list[dict[str, Any]]:
 
 
 def complete_on_demand(app: FastAPI, bodies: Sequence[type[BaseModel]]) -> None:
-    """Describing every route would add most of a second to each start."""
+    """Complete the app's document when it is first asked for, which takes most of a second.
+
+    `bodies` are the request schemas that routes parse themselves.
+    """
     generate = app.openapi
 
     @cache
     def completed() -> dict[str, Any]:
-        _complete(document := generate(), bodies)
+        document = generate()
+        _complete(document, bodies)
         return document
 
     app.openapi = completed  # type: ignore[method-assign]
 
 
 def _complete(document: dict[str, Any], bodies: Sequence[type[BaseModel]]) -> None:
-    """Add the problem format, the key, and the `bodies` that routes parse by themselves."""
+    """Add the problem format, the security scheme and the schemas of `bodies`."""
     components = document["components"]
     models: list[type[BaseModel]] = [Problem, *bodies]
-    _, extra = models_json_schema(
+    _, schemas = models_json_schema(
         [(model, "validation") for model in models], ref_template=SCHEMAS + "{model}"
     )
-    components["schemas"] = extra["$defs"] | components["schemas"]
+    components["schemas"] = schemas["$defs"] | components["schemas"]
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
     components["securitySchemes"] = {
@@ -67,4 +72,5 @@ def _complete(document: dict[str, Any], bodies: Sequence[type[BaseModel]]) -> No
             operation["responses"]["4XX"] = {"description": "The request is at fault", **problem}
             operation["responses"]["5XX"] = {"description": "The service is at fault", **problem}
             if not is_public(path):
+                # The empty alternative is for a server that needs no key.
                 operation["security"] = [{"key": []}, {}]

@@ -1,10 +1,11 @@
 """A job's progress, as server-sent events.
 
-An event's id is the last epoch that the reader has been sent. A job that resumes from a checkpoint
-works out the same epochs again, and they are not sent twice.
+An event's id is the last epoch that the client has been sent. A job that resumes from a checkpoint
+repeats some epochs, but they are not sent twice.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, NamedTuple
@@ -24,19 +25,23 @@ from service.jobs import operations
 from service.jobs.schemas import JobRead
 
 END = "end"
-EPOCHS_AN_EVENT = 2_000
+MAX_EPOCHS_PER_EVENT = 2_000
 RECONNECT_MILLISECONDS = 1_000
-# Any job's change of status is a hint, and new history is none, so both bounds are needed.
-LEAST_PAUSE_SECONDS, MOST_PAUSE_SECONDS = 0.05, 0.2
+# The pause between polls has a minimum, because any job's change of status sends a notification.
+# It has a maximum, because a new epoch sends none.
+MIN_PAUSE_SECONDS = 0.05
+MAX_PAUSE_SECONDS = 0.2
 
 router = feature_router("/jobs", "jobs")
 
 
-class _Look(NamedTuple):
+class _JobUpdate(NamedTuple):
+    """A job's current state, with the losses that the client has not been sent."""
+
     job: JobRead
     history: list[dict[str, Any]]
     restart: bool
-    """The history starts again from its first epoch."""
+    """Whether `history` starts again from the first epoch, and replaces what was sent."""
 
 
 def _last_event_id(
@@ -47,11 +52,11 @@ def _last_event_id(
         str, Header(pattern=rf"^([0-9]{{1,9}}|{END})$", description="Resume after this event")
     ] = "0",
 ) -> str:
-    """A dependency, so that the status is settled before the stream starts."""
+    """Check the job and the header. As a dependency, this runs before the status is sent."""
     with context.database.begin() as session:
         operations.find_job(session, job_id)
     if last_event_id == END:
-        response.status_code = 204  # the one answer after which a browser stops reconnecting
+        response.status_code = 204  # This tells a browser to stop reconnecting.
     return last_event_id
 
 
@@ -67,7 +72,9 @@ async def stream_events(
     last_event_id: Annotated[str, Depends(_last_event_id)],
     points: Annotated[
         int | None,
-        Query(ge=1, le=EPOCHS_AN_EVENT, description="Thin a longer history to about this many"),
+        Query(
+            ge=1, le=MAX_EPOCHS_PER_EVENT, description="Thin a longer history to about this many"
+        ),
     ] = None,
 ) -> AsyncIterator[ServerSentEvent]:
     """`progress` events hold the job's `status` and progress, and in `history` the losses of each
@@ -78,66 +85,78 @@ async def stream_events(
 
 
 async def follow(
-    context: Context, job_id: str, sent: int, points: int | None
+    context: Context, job_id: str, last_epoch: int, points: int | None
 ) -> AsyncIterator[ServerSentEvent]:
-    """The events after epoch `sent`. They stop short of `end` if the server is stopping."""
-    reported, may_restart = None, True
+    """A job's events after `last_epoch`. If the server stops first, there is no `end` event."""
+    last_progress = None
+    may_restart = True
     while not context.notifications.closed:
         change = context.notifications.next_change()
         try:
             job, history, restart = await to_thread.run_sync(
-                _look, context, job_id, sent, points, may_restart
+                _read_update, context, job_id, last_epoch, points, may_restart
             )
         except NotFoundError:
-            return  # deleted meanwhile, which the reader is told when it reconnects
+            return  # The job has been deleted. The client gets a 404 when it reconnects.
+        # The history is replaced only as the job ends, so it cannot restart after that.
         may_restart = job.status in ACTIVE
         progress = {"status": job.status, **job.progress.model_dump()}
-        if history or progress != reported:
-            reported, sent = progress, history[-1]["epoch"] if history else sent
+        if history:
+            last_epoch = history[-1]["epoch"]
+        if history or progress != last_progress:
+            last_progress = progress
             data = orjson.dumps({**progress, "restart": restart, "history": history}).decode()
             yield ServerSentEvent(
-                event="progress", id=str(sent), raw_data=data, retry=RECONNECT_MILLISECONDS
+                event="progress", id=str(last_epoch), raw_data=data, retry=RECONNECT_MILLISECONDS
             )
-        if history and sent < job.progress.epoch:
-            continue
+        if history and last_epoch < job.progress.epoch:
+            continue  # More epochs are waiting than one event holds.
         if job.status not in ACTIVE:
-            # Whoever has seen the job succeed must get its model when asking by name.
+            # The client may now predict by name, and must get the new model.
             context.notifications.record_change()
             yield ServerSentEvent(event=END, id=END, data=job)
             return
-        deadline = time.monotonic() + MOST_PAUSE_SECONDS
-        await asyncio.sleep(LEAST_PAUSE_SECONDS)
+        deadline = time.monotonic() + MAX_PAUSE_SECONDS
+        await asyncio.sleep(MIN_PAUSE_SECONDS)
         await context.notifications.wait(change, deadline)
 
 
-def _look(context: Context, job_id: str, sent: int, points: int | None, may_restart: bool) -> _Look:
+def _read_update(
+    context: Context, job_id: str, last_epoch: int, points: int | None, may_restart: bool
+) -> _JobUpdate:
     with context.database.begin() as session:
         job = operations.find_job(session, job_id)
-        shown = operations.present(job)
-        restart = may_restart and sent > 0 and _history_was_replaced(shown)
-        sent = 0 if restart else sent
-        history = _losses_after(session, job, sent, points) if job.epoch > sent else []
-        return _Look(shown, history, restart)
+        state = operations.present(job)
+        restart = may_restart and last_epoch > 0 and _history_was_replaced(state)
+        if restart:
+            last_epoch = 0
+        return _JobUpdate(state, _losses_after(session, job, last_epoch, points), restart)
 
 
 def _history_was_replaced(job: JobRead) -> bool:
     """`auto` reports the epochs of its last candidate as they run, but keeps the winner's."""
-    return bool(job.outcome and job.outcome.comparison and not job.outcome.comparison[-1].served)
+    if job.outcome is None or not job.outcome.comparison:
+        return False
+    return not job.outcome.comparison[-1].served
 
 
 def _losses_after(
-    session: Session, job: Job, sent: int, points: int | None
+    session: Session, job: Job, last_epoch: int, points: int | None
 ) -> list[dict[str, Any]]:
-    wanted: sa.ColumnElement[bool] = HistoryEntry.number.between(sent + 1, job.epoch)
+    """One event's losses after `last_epoch`, from a history thinned to about `points` epochs."""
+    if job.epoch <= last_epoch:
+        return []
+    wanted: sa.ColumnElement[bool] = HistoryEntry.number.between(last_epoch + 1, job.epoch)
     if points and job.epoch > points:
-        # Looked up by key, so the cost does not grow with the history.
-        spread = range(1, job.epoch, -(-job.epoch // points))
-        wanted = HistoryEntry.number.in_([*(epoch for epoch in spread if epoch > sent), job.epoch])
+        # The epochs are looked up by key, so the cost does not grow with the history.
+        step = math.ceil(job.epoch / points)
+        epochs = [epoch for epoch in range(1, job.epoch, step) if epoch > last_epoch]
+        wanted = HistoryEntry.number.in_([*epochs, job.epoch])
     select = (
         sa.select(HistoryEntry.epoch, HistoryEntry.train_loss, HistoryEntry.validation_loss)
         .where(HistoryEntry.job_id == job.id, HistoryEntry.per == "epoch", wanted)
         .order_by(HistoryEntry.number)
-        .limit(EPOCHS_AN_EVENT)
+        .limit(MAX_EPOCHS_PER_EVENT)
     )
     return [
         {"epoch": epoch, "train_loss": train, "validation_loss": validation}

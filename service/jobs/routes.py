@@ -1,14 +1,18 @@
+"""The routes under /jobs, apart from the event stream."""
+
 from typing import Annotated
 
 import orjson
 from fastapi import Body, Header, Query, Response
+from sqlalchemy.orm import Session
 
 from service.db.pagination import Page
+from service.db.tables import Job
 from service.http.examples import JOBS
 from service.http.routing import AppContext, feature_router
 from service.jobs import history, operations
+from service.jobs.long_poll import Wait, read_when_ended
 from service.jobs.schemas import HistoryPage, HistoryQuery, JobCreate, JobQuery, JobRead
-from service.jobs.waiting import Wait, once_ended
 
 router = feature_router("/jobs", "jobs")
 
@@ -38,9 +42,10 @@ def list_jobs(context: AppContext, query: Annotated[JobQuery, Query()]) -> Page[
 
 @router.get("/{job_id}", summary="Read a job, or wait for it to end")
 async def read_job(context: AppContext, job_id: str, wait: Wait = 0) -> JobRead:
-    return await once_ended(
-        context, wait, lambda session: operations.find_job(session, job_id), operations.present
-    )
+    def find(session: Session) -> Job:
+        return operations.find_job(session, job_id)
+
+    return await read_when_ended(context, wait, find, operations.present)
 
 
 @router.get("/{job_id}/history", summary="Read the loss history", response_model=HistoryPage)

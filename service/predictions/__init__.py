@@ -1,1 +1,1 @@
-"""Predictions, over one scoring function."""
+"""Predictions: three protocols in front of one inference handler and one scoring function."""

@@ -1,3 +1,5 @@
+"""The requests and responses of the native prediction routes."""
+
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, SkipValidation, model_validator
@@ -12,7 +14,7 @@ Cell = bool | float | str | None
 
 
 class PredictionOptions(BaseModel, frozen=True):
-    """What to answer, beyond the predictions."""
+    """The options that every prediction protocol takes."""
 
     explain: bool = Field(default=False, description="Add each column's contribution")
     interval: float | None = Field(
@@ -27,29 +29,33 @@ class PredictionOptions(BaseModel, frozen=True):
         le=1,
         description="The probability from which the second class is chosen",
     )
-    id_column: str | None = Field(default=None, description="A column to carry into the answer")
+    id_column: str | None = Field(default=None, description="A column to copy into the response")
 
 
 class PredictRequest(PredictionOptions, extra="forbid", frozen=True):
-    """Give either `rows` or `columns`. Columns are matched by name, and others are ignored."""
+    """A request with either `rows` or `columns`. Columns that the model lacks are ignored."""
 
     model: str = Field(description=REFERENCE)
-    # The cells are checked as they are read, against the model's columns.
+    # pydantic skips the values, because they are checked against the model's columns later.
     rows: Annotated[list[dict[str, Cell]] | None, SkipValidation] = None
     columns: Annotated[dict[str, list[Cell]] | None, SkipValidation] = None
 
     @model_validator(mode="after")
-    def _one_layout(self) -> Self:
+    def _require_one_layout(self) -> Self:
         if (self.rows is None) == (self.columns is None):
             raise ValueError("give either rows or columns")
         return self
 
 
 class FileQuery(PredictionOptions, ReadOptions, frozen=True):
+    """The query of a prediction for a file: the model, the options, and how to read the file."""
+
     model: str
 
 
 class DatasetPredictionQuery(PredictionOptions, extra="forbid", frozen=True):
+    """The query of a prediction for a stored dataset."""
+
     dataset_id: str = Field(description="A dataset's id, or its name for the newest one")
     format: Literal["csv", "parquet", "arrow"] | None = Field(
         default=None, description="In place of an `Accept` header"
@@ -57,6 +63,8 @@ class DatasetPredictionQuery(PredictionOptions, extra="forbid", frozen=True):
 
 
 class PredictionRead(BaseModel):
+    """The predictions, in the order of the rows, with whatever the options asked for."""
+
     model_id: str
     predictions: list[Label]
     ids: list[Cell] | None = Field(default=None, description="With `id_column`")
@@ -74,10 +82,14 @@ class PredictionRead(BaseModel):
 
 
 class EvaluationRequest(BaseModel, extra="forbid"):
+    """A request to measure a model on a stored dataset."""
+
     dataset_id: str = Field(description="A dataset with the model's inputs and its target")
 
 
 class EvaluationRead(BaseModel):
+    """A model's metrics on a dataset, beside those of a constant prediction."""
+
     model_id: str
     dataset_id: str
     rows: int = Field(description="The rows that were scored")

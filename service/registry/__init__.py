@@ -1,1 +1,1 @@
-"""Trained models, their names and their versions."""
+"""The model registry: trained models, with their names, versions and aliases."""

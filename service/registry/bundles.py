@@ -1,6 +1,6 @@
-"""Models on their way out and in: as ONNX, and as a zip of the stored files with the card.
+"""Export and import of models. A bundle is a zip of a model's stored files and its card.
 
-These functions run in an assistant.
+These functions run in a pool process.
 """
 
 import io
@@ -17,7 +17,7 @@ from service.db.ids import new_id
 from service.registry import files
 from service.registry.names import ModelName
 from service.registry.operations import read_model
-from service.registry.publishing import add_model, describe_model
+from service.registry.registration import add_model, describe_model
 from service.registry.schemas import Card, ModelRead
 from service.runtime.resources import resources
 from service.storage import garbage
@@ -27,54 +27,62 @@ MAX_BUNDLE_BYTES = 2**30
 
 
 class NamedCard(Card):
+    """The card in a bundle, which also holds the model's name."""
+
     name: ModelName
 
 
 def export_model(reference: str, file_format: str) -> tuple[str, bytes]:
-    """Return a file name and the content."""
+    """A model as a bundle or an ONNX graph: a name for the file, and its content."""
     _, database, storage = resources()
     with database.begin() as session:
         model = read_model(session, reference)
-    stored, stem = files.fetch(storage, model.id), f"{model.name}-{model.version}"
+    stored = files.fetch(storage, model.id)
+    stem = f"{model.name}-{model.version}"
     if file_format == "onnx":
         if not find_spec("onnxscript"):
             raise InvalidInputError("onnx_unavailable", "Install gradfit with its onnx extra.")
         from models.onnx_export import export_onnx
 
         return f"{stem}.onnx", export_onnx(artifact.load(stored))
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as bundle:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as bundle:
         for name, part in zip(artifact.FILE_NAMES, stored, strict=True):
             bundle.writestr(name, part)
         bundle.writestr(CARD, model.model_dump_json(include=set(NamedCard.model_fields)))
     return f"{stem}.gradfit.zip", content.getvalue()
 
 
-def import_model(upload: Path, name: str | None, writer: str) -> ModelRead:
+def import_model(upload: Path, name: str | None, process_id: str) -> ModelRead:
+    """Check an uploaded bundle, and register it under `name` or the name in its card."""
     _, database, storage = resources()
     manifest, weights, card_json = _unpack(upload)
     predictor = artifact.load_untrusted(artifact.Artifact(manifest, weights))
     try:
-        given = NamedCard.model_validate_json(card_json)
+        uploaded_card = NamedCard.model_validate_json(card_json)
     except ValidationError as error:
         raise artifact.invalid(f"{CARD} is not valid", error) from None
-    # What the model itself determines is taken from it, whatever its card claims.
-    card = Card(**dict(given) | describe_model(predictor.manifest))
+    # The card is not trusted for the fields that follow from the model itself.
+    fields = dict(uploaded_card) | describe_model(predictor.manifest)
+    card = Card(**fields)
 
     model_id = new_id("mdl")
-    with garbage.provisional(database, storage, folder := files.folder_key(model_id), writer):
+    folder = files.folder_key(model_id)
+    with garbage.provisional(database, storage, folder, process_id):
         files.store(storage, model_id, artifact.dump(predictor))
         with database.begin() as session:
             garbage.keep(session, folder)
-            add_model(session, model_id, name or given.name, card)
+            add_model(session, model_id, name or uploaded_card.name, card)
             return read_model(session, model_id)
 
 
 def _unpack(upload: Path) -> list[bytes]:
+    """A bundle's manifest, weights and card."""
     names = (*artifact.FILE_NAMES, CARD)
     try:
         with zipfile.ZipFile(upload) as bundle:
             parts = [bundle.getinfo(name) for name in names]
-            # Reading stops at the declared size, so it can be trusted.
+            # A false size does no harm, because no more than the declared size is read.
             if sum(part.file_size for part in parts) > MAX_BUNDLE_BYTES:
                 detail = f"The bundle expands past the limit of {MAX_BUNDLE_BYTES:,} bytes."
                 raise TooLargeError("decoded_too_large", detail)

@@ -1,4 +1,4 @@
-"""A model's files."""
+"""A model's files in storage."""
 
 from models.artifact import FILE_NAMES, Artifact
 from service.errors import files_missing
@@ -10,12 +10,15 @@ def folder_key(model_id: str) -> str:
 
 
 def store(storage: Storage, model_id: str, artifact: Artifact) -> None:
-    keys = (f"{folder_key(model_id)}/{name}" for name in FILE_NAMES)
-    storage.write(dict(zip(keys, artifact, strict=True)))
+    storage.write(dict(zip(_file_keys(model_id), artifact, strict=True)))
 
 
 def fetch(storage: Storage, model_id: str) -> Artifact:
     try:
-        return Artifact(*(storage.read(f"{folder_key(model_id)}/{name}") for name in FILE_NAMES))
+        return Artifact(*(storage.read(key) for key in _file_keys(model_id)))
     except FileNotFoundError:
         raise files_missing("model", model_id) from None
+
+
+def _file_keys(model_id: str) -> list[str]:
+    return [f"{folder_key(model_id)}/{name}" for name in FILE_NAMES]

@@ -1,4 +1,4 @@
-"""Finding a model by its reference."""
+"""The look-up of a model by reference: an id, `name`, `name:version` or `name@alias`."""
 
 import re
 
@@ -14,7 +14,7 @@ _REFERENCE = re.compile(rf"(?P<name>{NAME})(?::(?P<version>[0-9]{{1,15}})|@(?P<a
 
 
 def matching(reference: str) -> sa.Select[Model]:
-    """The models that a reference could mean, newest first."""
+    """A query for the models that a reference could mean, newest first."""
     if is_id(reference):
         return sa.select(Model).where(Model.id == reference)
     parts = _REFERENCE.fullmatch(reference)
@@ -23,12 +23,17 @@ def matching(reference: str) -> sa.Select[Model]:
     select = sa.select(Model).where(Model.name == parts["name"]).order_by(Model.version.desc())
     if parts["alias"]:
         return select.join(Alias).where(Alias.alias == parts["alias"])
-    return select.where(Model.version == int(parts["version"])) if parts["version"] else select
+    if parts["version"]:
+        return select.where(Model.version == int(parts["version"]))
+    return select
 
 
 def find_model(session: Session, reference: str, *, with_card: bool = False) -> Model:
+    """The model that a reference means. Its card is large, and is loaded only if asked for."""
     select = matching(reference).limit(1)
-    model = session.scalar(select.options(undefer(Model.card)) if with_card else select)
+    if with_card:
+        select = select.options(undefer(Model.card))
+    model = session.scalar(select)
     if model is None:
         raise not_found("model", reference)
     return model

@@ -1,3 +1,5 @@
+"""Operations on registered models and their aliases."""
+
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -22,30 +24,26 @@ def read_model(session: Session, reference: str) -> ModelRead:
 
 
 def versions_of(session: Session, name: str) -> Sequence[int]:
-    return session.scalars(
-        sa.select(Model.version).filter_by(name=name).order_by(Model.version)
-    ).all()
+    """The version numbers that exist under a name, oldest first."""
+    select = sa.select(Model.version).filter_by(name=name).order_by(Model.version)
+    return session.scalars(select).all()
 
 
 def list_models(session: Session, query: ModelQuery) -> Page[ModelSummary]:
-    select = sa.select(Model).filter_by(**query.model_dump(include={"name"}, exclude_none=True))
-    return paginate(
-        session,
-        select.options(selectinload(Model.aliases)),
-        Model.id,
-        query,
-        ModelSummary.model_validate,
-    )
+    select = sa.select(Model).options(selectinload(Model.aliases))
+    if query.name is not None:
+        select = select.where(Model.name == query.name)
+    return paginate(session, select, Model.id, query, ModelSummary.model_validate)
 
 
 def delete_model(session: Session, reference: str) -> None:
+    """Delete one version. A bare name is accepted only if it has no other version."""
     match session.scalars(matching(reference).limit(2)).all():
         case []:
             raise not_found("model", reference)
         case [model]:
-            with _aliases_in_step(
-                f"An alias points to {model.name}:{model.version}. Move or delete it first."
-            ):
+            detail = f"An alias points to {model.name}:{model.version}. Move or delete it first."
+            with _refusing_alias_conflicts(detail):
                 session.execute(sa.delete(Model).where(Model.id == model.id))
             garbage.discard(session, files.folder_key(model.id))
             notify(session)
@@ -58,10 +56,10 @@ def delete_model(session: Session, reference: str) -> None:
 
 
 def set_alias(session: Session, name: str, alias: str, version: int) -> ModelSummary:
-    """One statement, so that the alias points somewhere at every moment."""
+    """Create or move an alias. It takes one upsert, so the alias is never missing meanwhile."""
     model = find_model(session, f"{name}:{version}")
     insert = upsert(session, Alias).values(name=name, alias=alias, model_id=model.id)
-    with _aliases_in_step(f"{name}:{version} has just been deleted."):
+    with _refusing_alias_conflicts(f"{name}:{version} has just been deleted."):
         session.execute(
             insert.on_conflict_do_update(
                 index_elements=["name", "alias"], set_={"model_id": model.id}
@@ -72,16 +70,19 @@ def set_alias(session: Session, name: str, alias: str, version: int) -> ModelSum
 
 
 def delete_alias(session: Session, name: str, alias: str) -> None:
-    if not session.scalar(
-        sa.delete(Alias).filter_by(name=name, alias=alias).returning(Alias.alias)
-    ):
+    deletion = sa.delete(Alias).filter_by(name=name, alias=alias).returning(Alias.alias)
+    if not session.scalar(deletion):
         raise not_found("model", f"{name}@{alias}")
     notify(session)
 
 
 @contextmanager
-def _aliases_in_step(detail: str) -> Iterator[None]:
-    """The foreign key settles any race between setting an alias and deleting its model."""
+def _refusing_alias_conflicts(detail: str) -> Iterator[None]:
+    """Report a violation of the aliases' foreign key as a conflict.
+
+    That key, rather than a check beforehand, decides a race between setting an alias and deleting
+    its model.
+    """
     try:
         yield
     except sa.exc.IntegrityError:

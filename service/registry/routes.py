@@ -1,3 +1,5 @@
+"""The routes under /models that list, read, delete, alias, export and import models."""
+
 from typing import Annotated, Literal
 
 from fastapi import Body, Path, Query, Request, Response
@@ -17,7 +19,7 @@ from service.registry.schemas import (
 )
 from service.storage import garbage
 
-DOWNLOAD = "application/octet-stream"
+DOWNLOAD_MEDIA_TYPE = "application/octet-stream"
 
 router = feature_router("/models", "models")
 
@@ -53,7 +55,7 @@ def set_alias(
     alias: AliasName,
     update: Annotated[AliasUpdate, Body(openapi_examples=ALIASES)],
 ) -> ModelSummary:
-    """Requests for `name@alias` move over with none failing, in every API process."""
+    """Requests for `name@alias` switch to that version in every API process, and none fails."""
     with context.database.begin() as session:
         model = operations.set_alias(session, name, alias, update.version)
     context.notifications.record_change()
@@ -71,16 +73,16 @@ def delete_alias(context: AppContext, name: Name, alias: AliasName) -> None:
     "/{ref}/export",
     summary="Download a model",
     response_class=Response,
-    responses={200: {"content": {DOWNLOAD: {}}}},
+    responses={200: {"content": {DOWNLOAD_MEDIA_TYPE: {}}}},
 )
 async def export_model(
     context: AppContext, ref: Reference, format: Literal["bundle", "onnx"] = "bundle"
 ) -> Response:
-    """A `bundle` is for another gradfit. An `onnx` graph takes raw columns, one an input."""
+    """A `bundle` is for another gradfit. An `onnx` graph takes each raw column as an input."""
     pool = context.pool
     name, content = await pool.run(pool.other_work, bundles.export_model, ref, format)
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return Response(content, headers=headers, media_type=DOWNLOAD)
+    return Response(content, headers=headers, media_type=DOWNLOAD_MEDIA_TYPE)
 
 
 @router.post(
@@ -92,7 +94,7 @@ async def export_model(
 async def import_model(
     context: AppContext, request: Request, query: Annotated[ImportQuery, Query()]
 ) -> ModelRead:
-    """It is checked, and becomes the newest version of its name."""
+    """The bundle is checked, and becomes the newest version of its name."""
     pool = context.pool
     async with receive_file(request, bundles.MAX_BUNDLE_BYTES) as upload:
         model = await pool.run(

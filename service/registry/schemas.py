@@ -1,3 +1,5 @@
+"""The requests and responses of the /models routes, and the card that describes a model."""
+
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -16,10 +18,14 @@ from service.registry.names import ModelName
 
 
 class ModelQuery(PageQuery):
+    """The query of a list of models."""
+
     name: ModelName | None = None
 
 
 class ModelSummary(BaseModel, from_attributes=True):
+    """A model as it appears in a list."""
+
     id: str
     name: str
     version: int
@@ -33,32 +39,42 @@ class ModelSummary(BaseModel, from_attributes=True):
 
 
 class ImportQuery(BaseModel, extra="forbid"):
-    name: ModelName | None = Field(default=None, description="The bundle's own if left out")
+    """The query of an import."""
+
+    name: ModelName | None = Field(default=None, description="If left out, the name in the bundle")
 
 
 class AliasUpdate(BaseModel, extra="forbid"):
+    """The version that an alias is to point at."""
+
     version: int = Field(ge=1, lt=10**15)
 
 
 class Lineage(BaseModel):
-    """Where the model was trained. For an imported model these ids may be another server's."""
+    """The job and dataset that a model came from. An imported model's may be on another server."""
 
     job_id: str
     dataset: DatasetSummary
 
 
 class Importance(BaseModel):
+    """One input column's share in a model's predictions."""
+
     feature: str
     value: float
 
 
 class ClassEquation(BaseModel):
+    """The linear equation of one class's logit."""
+
     label: Label
     intercept: float
     coefficients: list[Coefficient]
 
 
 class Card(BaseModel, allow_inf_nan=False):
+    """A model card: how a model was trained, what it takes, and how well it does."""
+
     lineage: Lineage
     inputs: list[Column]
     classes: list[Label] | None
@@ -86,10 +102,14 @@ class Card(BaseModel, allow_inf_nan=False):
 
 
 class ModelRead(Card, ModelSummary):
+    """A model in full: its summary, its card and an example request."""
+
     example: dict[str, Any] = Field(description="A body for POST /predict that works as it stands")
 
 
 class LandscapeQuery(BaseModel, extra="forbid"):
+    """The query of a loss landscape: the weight to vary, and the range to vary it over."""
+
     feature: str | None = Field(
         default=None, description="The weight to move; the first if left out"
     )
@@ -99,6 +119,8 @@ class LandscapeQuery(BaseModel, extra="forbid"):
 
 
 class LandscapeRead(BaseModel):
+    """A loss landscape: the training loss as one weight varies and the others stay fixed."""
+
     feature: str
     fitted: float
     weights: list[float]

@@ -1,11 +1,15 @@
+"""The routes under /searches."""
+
 from typing import Annotated
 
 from fastapi import Body, Query, Response
+from sqlalchemy.orm import Session
 
 from service.db.pagination import Page
+from service.db.tables import Search
 from service.http.examples import SEARCHES
 from service.http.routing import AppContext, feature_router
-from service.jobs.waiting import Wait, once_ended
+from service.jobs.long_poll import Wait, read_when_ended
 from service.searches import operations
 from service.searches.schemas import SearchCreate, SearchQuery, SearchRead, SearchSummary
 
@@ -35,12 +39,10 @@ def list_searches(
 
 @router.get("/{search_id}", summary="Read a search's leaderboard, or wait for it to end")
 async def read_search(context: AppContext, search_id: str, wait: Wait = 0) -> SearchRead:
-    return await once_ended(
-        context,
-        wait,
-        lambda session: operations.find_search(session, search_id),
-        operations.present,
-    )
+    def find(session: Session) -> Search:
+        return operations.find_search(session, search_id)
+
+    return await read_when_ended(context, wait, find, operations.present)
 
 
 @router.post("/{search_id}/cancel", summary="Cancel a search and its jobs")

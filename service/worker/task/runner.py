@@ -29,7 +29,7 @@ from service.jobs import transitions
 from service.jobs.metrics import metric_rows
 from service.jobs.schemas import Outcome
 from service.registry import files as model_files
-from service.registry.publishing import add_model, make_card
+from service.registry.registration import add_model, make_card
 from service.runtime.resources import resources
 from service.storage import garbage
 from service.worker.control import SlotControl

@@ -1,4 +1,4 @@
-"""Adding a model to the registry."""
+"""The registration of a new model: its card, and its version number."""
 
 from typing import Any
 
@@ -26,6 +26,7 @@ def describe_model(manifest: Manifest) -> dict[str, Any]:
 
 
 def make_card(job: Job, dataset: DatasetRead, trained: Trained) -> Card:
+    """The card of a model that `job` has just trained."""
     manifest = trained.predictor.manifest
     shares = zip(manifest.encoder.inputs, trained.importance, strict=True)
     importance = [Importance(feature=column.name, value=share) for column, share in shares]
@@ -33,24 +34,24 @@ def make_card(job: Job, dataset: DatasetRead, trained: Trained) -> Card:
         lineage=Lineage(job_id=job.id, dataset=DatasetSummary(**dict(dataset))),
         metrics=trained.metrics,
         comparison=trained.comparison,
-        importance=sorted(importance, key=lambda entry: -entry.value),
+        importance=sorted(importance, key=lambda entry: entry.value, reverse=True),
         warnings=[*trained.warnings, *job.warnings],
         parsing=dataset.parsing,
         **describe_model(manifest),
-        **_weights(trained.equations, manifest.target.classes or []),
+        **_equation_fields(trained.equations, manifest.target.classes or []),
     )
 
 
 def add_model(
     session: Session, model_id: str, name: str, card: Card, job: Job | None = None
 ) -> None:
-    """Make it the newest version of `name`. An imported model has no job here."""
+    """Register a model as the newest version of `name`. An imported model has no `job`."""
     model = Model(
         id=model_id,
         name=name,
         version=_next_version(session, name),
-        job_id=job and job.id,
-        dataset_id=job and job.dataset_id,
+        job_id=job.id if job else None,
+        dataset_id=job.dataset_id if job else None,
         type=card.config.model.type,
         task=card.config.task,
         target=card.config.target,
@@ -61,14 +62,16 @@ def add_model(
 
 
 def _next_version(session: Session, name: str) -> int:
+    """Increment the name's counter. It outlives deleted models, so no number is used twice."""
     insert = upsert(session, VersionCounter).values(name=name, last_version=1)
-    count = insert.on_conflict_do_update(
+    increment = insert.on_conflict_do_update(
         index_elements=[VersionCounter.name], set_={"last_version": VersionCounter.last_version + 1}
     )
-    return session.scalars(count.returning(VersionCounter.last_version)).one()
+    return session.scalars(increment.returning(VersionCounter.last_version)).one()
 
 
-def _weights(equations: list[Equation], classes: list[Label]) -> dict[str, Any]:
+def _equation_fields(equations: list[Equation], classes: list[Label]) -> dict[str, Any]:
+    """The card's fields for a linear model: its one equation, or one for each class."""
     match equations:
         case []:
             return {}
@@ -79,7 +82,9 @@ def _weights(equations: list[Equation], classes: list[Label]) -> dict[str, Any]:
                 "coefficients": only.coefficients,
             }
     by_class = [
-        ClassEquation(label=label, intercept=e.intercept.value, coefficients=e.coefficients)
-        for label, e in zip(classes, equations, strict=True)
+        ClassEquation(
+            label=label, intercept=equation.intercept.value, coefficients=equation.coefficients
+        )
+        for label, equation in zip(classes, equations, strict=True)
     ]
     return {"equations": by_class}

@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: serve test lint bench constraints
+.PHONY: serve test test-quick lint bench constraints
 
 serve: $(VENV)/.service
 	exec $(BIN)/gradfit serve $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+# The tests that run in process: they start no gradfit server, database server or browser.
+test-quick: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 tests/app tests/ingest tests/models $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

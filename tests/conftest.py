@@ -1,3 +1,5 @@
+"""Fixtures for all tests: the public tables, and a shared server on each kind of database."""
+
 import os
 from contextlib import ExitStack
 from functools import cache
@@ -15,6 +17,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
+    """Drop the Postgres variant of each test that is marked `one_database`."""
     items[:] = [
         item
         for item in items
@@ -26,22 +29,22 @@ def pytest_collection_modifyitems(items):
 def public_data():
     """The folder of public tables, which the project does not ship."""
     folder = os.environ.get("GRADFIT_TEST_DATA")
-    if not folder:
-        pytest.skip("GRADFIT_TEST_DATA does not name the folder of public tables")
+    is_present = folder and Path(folder).is_dir()
+    require(is_present, "GRADFIT_TEST_DATA does not name the folder of public tables")
     return Path(folder)
 
 
 @pytest.fixture(scope="session")
-def lasting():
-    """One stack for the whole run, so that servers stop before their database does."""
+def session_stack():
+    """One exit stack for the whole run, so that servers stop before their database does."""
     with ExitStack() as stack:
         yield stack
 
 
 @pytest.fixture(scope="session")
-def postgres(lasting):
+def postgres(session_stack):
     require(find_postgres(), "Postgres is not installed")
-    return lasting.enter_context(Postgres())
+    return session_stack.enter_context(Postgres())
 
 
 def default_database():
@@ -50,20 +53,23 @@ def default_database():
 
 @pytest.fixture(scope="session", params=["sqlite", "postgres"])
 def new_database(request):
-    """Makes the URL of an empty database; None stands for the default SQLite file."""
+    """A function that returns an empty database's URL, or None for the default SQLite file."""
     if request.param == "sqlite":
         return default_database
     return request.getfixturevalue("postgres").new_database
 
 
 @pytest.fixture(scope="session")
-def server_on(lasting, tmp_path_factory):
-    """Servers outlast the fixtures below, which are made anew whenever the database alternates."""
+def server_on(session_stack, tmp_path_factory):
+    """A function that returns the one server on a kind of database, and starts it if need be.
+
+    pytest makes the fixtures below again whenever their parameter changes. The servers stay.
+    """
 
     @cache
     def started(new_database):
         folder = tmp_path_factory.mktemp("server")
-        return lasting.enter_context(serve(folder, database_url=new_database()))
+        return session_stack.enter_context(serve(folder, database_url=new_database()))
 
     return started
 

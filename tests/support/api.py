@@ -1,4 +1,4 @@
-"""The HTTP API, with the round trips that most tests make."""
+"""A client of the HTTP API, with the calls and checks that most tests make."""
 
 from pathlib import Path
 
@@ -7,11 +7,13 @@ import pandas as pd
 
 
 def body(response, status=200):
+    """The JSON of a response, which must have this status."""
     assert response.status_code == status, response.text
     return response.json()
 
 
 def problem(response, status, code=None):
+    """The JSON of a response, which must be a problem with this status and code."""
     found = body(response, status)
     assert response.headers["content-type"] == "application/problem+json"
     assert found["status"] == status
@@ -19,32 +21,39 @@ def problem(response, status, code=None):
     return found
 
 
-def warning_codes(answer):
-    return [warning["code"] for warning in answer["warnings"]]
+def warning_codes(result):
+    return [warning["code"] for warning in result["warnings"]]
 
 
-def warning(answer, code):
-    """The messages with that code, of which there must be one or more."""
-    messages = [found["message"] for found in answer["warnings"] if found["code"] == code]
-    assert messages, answer["warnings"]
+def warning(result, code):
+    """The messages of the warnings with this code, of which there must be at least one."""
+    messages = [found["message"] for found in result["warnings"] if found["code"] == code]
+    assert messages, result["warnings"]
     return "\n".join(messages)
 
 
-class Api(httpx.Client):
-    def __init__(self, url, key=None):
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        super().__init__(base_url=url, headers=headers, timeout=900, trust_env=False)
+def as_file(table):
+    """The content to send for a dict of columns, a data frame, a path, or text or bytes."""
+    if isinstance(table, dict):
+        table = pd.DataFrame(table)
+    if isinstance(table, pd.DataFrame):
+        return table.to_csv(index=False)
+    if isinstance(table, Path):
+        return table.read_bytes()
+    return table
+
+
+class ApiCalls:
+    """A mixin for an HTTP client, with gradfit's common calls.
+
+    The `request_` methods and `search` return the response. The others check it, and return JSON.
+    """
 
     def read(self, path, **query):
         return body(self.get(path, params=query))
 
     def upload(self, table, **query):
-        if isinstance(table, dict):
-            table = pd.DataFrame(table)
-        if isinstance(table, pd.DataFrame):
-            table = table.to_csv(index=False)
-        content = table.read_bytes() if isinstance(table, Path) else table
-        return body(self.post("/datasets", content=content, params=query), 201)
+        return body(self.post("/datasets", content=as_file(table), params=query), 201)
 
     def request_job(self, dataset, target, **settings):
         return self.post("/jobs", json={"dataset_id": dataset["id"], "target": target, **settings})
@@ -70,10 +79,12 @@ class Api(httpx.Client):
         return {entry["feature"]: entry["value"] for entry in self.model(job)["coefficients"]}
 
     def history(self, job, **query):
-        items, cursor = [], "0"
+        items = []
+        cursor = "0"
         while cursor:
             page = self.read(f"/jobs/{job['id']}/history", cursor=cursor, **query)
-            items, cursor = items + page["items"], page["next_cursor"]
+            items += page["items"]
+            cursor = page["next_cursor"]
         return items
 
     def request_prediction(self, job, rows):
@@ -83,11 +94,8 @@ class Api(httpx.Client):
         return body(self.request_prediction(job, rows))
 
     def predict_file(self, job, table, **query):
-        if isinstance(table, pd.DataFrame):
-            table = table.to_csv(index=False)
-        content = table.read_bytes() if isinstance(table, Path) else table
         query = {"model": job["model_id"], **query}
-        return body(self.post("/predict", content=content, params=query))
+        return body(self.post("/predict", content=as_file(table), params=query))
 
     def search(self, dataset, target, job=None, **settings):
         job = {"dataset_id": dataset["id"], "target": target, **(job or {})}
@@ -97,3 +105,11 @@ class Api(httpx.Client):
         ended = self.read(f"/searches/{body(submitted, 202)['id']}", wait=600)
         assert ended["status"] == status, (ended["status"], ended["error"])
         return ended
+
+
+class Api(ApiCalls, httpx.Client):
+    """A client of a running server."""
+
+    def __init__(self, url, key=None):
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        super().__init__(base_url=url, headers=headers, timeout=900, trust_env=False)

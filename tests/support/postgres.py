@@ -25,8 +25,11 @@ def find_postgres():
 
 
 class Postgres:
+    """A running Postgres server in a temporary folder, which is removed on exit."""
+
     def __init__(self):
-        self._programs, self.port = find_postgres(), free_port()
+        self._programs = find_postgres()
+        self.port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="gradfit-postgres-"))
         self._names = (f"gradfit_{number}" for number in itertools.count())
         # Postgres refuses to run as root.

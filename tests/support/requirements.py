@@ -1,3 +1,5 @@
+"""What a test needs of the machine, and what happens when that is missing."""
+
 import os
 
 import pytest
@@ -7,7 +9,9 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 
 def require(found, reason):
-    """Skip a test whose program or data is missing, except where everything must run."""
-    if not found:
-        (pytest.fail if os.environ.get("GRADFIT_TEST_STRICT") else pytest.skip)(reason)
-    return found
+    """Return `found`. If it is missing, skip the test, or fail it under GRADFIT_TEST_STRICT."""
+    if found:
+        return found
+    if os.environ.get("GRADFIT_TEST_STRICT"):
+        pytest.fail(reason)
+    pytest.skip(reason)

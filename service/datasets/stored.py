@@ -16,7 +16,7 @@ from models.target import Target, as_labels
 from service.datasets.files import as_json_rows, open_table
 from service.datasets.lookup import find_dataset
 from service.errors import ConflictError
-from service.ingest import admits_unit, missing_features, read_values, refuse_fractions
+from service.ingest import admits_unit, cast_json, missing_features, refuse_fractions
 from service.runtime.resources import resources
 
 LABELS = ("category", "text")
@@ -54,7 +54,7 @@ class StoredDataset:
         """As a number, the level `1.10` became 1.1 and `NA` a blank, and cannot be told again."""
         stored = self._stored[wanted.name]
         with suppress(InvalidInputError):
-            typed = read_values([level], stored)
+            typed = cast_json([level], stored)
             if self._retype(typed, wanted)[0].as_py() == level:
                 return
             if not pc.any(pc.is_in(self.table[wanted.name], typed)).as_py():
@@ -79,7 +79,7 @@ class StoredDataset:
         values = [row["value"] for row in as_json_rows(pa.table({"value": cells}))]
         if words := self._stored[wanted.name].notation.booleans:
             values = [None if value is None else words[value] for value in values]
-        return read_values(values, wanted)
+        return cast_json(values, wanted)
 
     def column(self, wanted: Column, span: slice) -> pa.Array | pa.ChunkedArray:
         """The dataset typed its columns by itself, and may have done so unlike the model's."""

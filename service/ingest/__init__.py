@@ -1,19 +1,34 @@
-"""Reads tables as people save them: bytes in, typed Arrow columns out."""
+"""The table reader: the bytes of a file in, typed Arrow columns out.
 
-from service.ingest.conventions import admits_unit, refuse_fractions
-from service.ingest.features import missing_features, read_columns, read_values
-from service.ingest.ingestion import ingest
+`upload` guesses a file's types, and `prediction` takes them from a model. Both stand on these
+packages, each of which imports only those after it: `inference` and `profiling`, `formats`,
+`values`.
+"""
+
+from service.ingest.inference.scan import PARSE_FAILURES
 from service.ingest.options import Limits, Parsing, ReadOptions, TableSummary
+from service.ingest.prediction import missing_features, read_columns
+from service.ingest.upload import ingest, upload_options
+from service.ingest.values.ambiguity import refuse_fractions
+from service.ingest.values.casting import admits_unit, cast, cast_json, recast
+from service.ingest.values.levels import TrainedLevels, match_levels, trained_levels
 
 __all__ = [
+    "PARSE_FAILURES",
     "Limits",
     "Parsing",
     "ReadOptions",
     "TableSummary",
+    "TrainedLevels",
     "admits_unit",
+    "cast",
+    "cast_json",
     "ingest",
+    "match_levels",
     "missing_features",
     "read_columns",
-    "read_values",
+    "recast",
     "refuse_fractions",
+    "trained_levels",
+    "upload_options",
 ]

@@ -1,4 +1,4 @@
-"""What a caller may ask of the reader, and what the reader answers."""
+"""The reader's inputs and outputs: options and limits, and the summary of what it read."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -27,10 +27,12 @@ class Limits:
         """Refuse past the limit, or past the lower `cap` that a format may have."""
         limit = min(self.max_decoded_bytes, cap or self.max_decoded_bytes)
         if decoded_bytes > limit:
+            remedy = "Send fewer rows or columns"
+            if limit < self.max_decoded_bytes:
+                remedy += ", or send it as plain CSV"
             raise TooLargeError(
                 "decoded_too_large",
-                f"The file expands past the limit of {limit:,} bytes. Send fewer rows or columns"
-                + ("." if limit == self.max_decoded_bytes else ", or send it as plain CSV."),
+                f"The file expands past the limit of {limit:,} bytes. {remedy}.",
             )
 
     def check_width(self, columns: int) -> None:
@@ -87,6 +89,7 @@ class ReadOptions(BaseModel, extra="forbid", frozen=True):
 
     @property
     def types(self) -> dict[str, ColumnType]:
+        """The `type` overrides, by column name."""
         pairs = (override.rpartition(":") for override in self.type)
         return {name.strip(): cast(ColumnType, kind) for name, _, kind in pairs}
 
@@ -120,7 +123,8 @@ class ReadOptions(BaseModel, extra="forbid", frozen=True):
     def _usable_format(cls, pattern: str | None) -> str | None:
         if pattern is not None:
             try:
-                datetime.strptime(datetime.now().astimezone().strftime(pattern), pattern)
+                example = datetime.now().astimezone().strftime(pattern)
+                datetime.strptime(example, pattern)
             except Exception:  # strptime lets errors of its regular expressions through.
                 raise ValueError("give a strptime format, such as %d.%m.%Y") from None
             if "%y" not in pattern.lower() or not pattern.isprintable():

@@ -18,7 +18,7 @@ from models.cells import FloatArray, InputBatch, Values
 from models.columns import Column
 from models.encoder import Encoder
 from models.errors import GradfitWarning, InvalidInputError, quote_names
-from service.ingest import missing_features, read_values
+from service.ingest import cast_json, missing_features
 
 
 class Input(NamedTuple):
@@ -113,7 +113,7 @@ class JsonReader:
     def _convert(self, values: Sequence[Any], column: Column) -> pa.Array:
         if len(values) > self._most_converted_rows:
             raise SlowInputError
-        return read_values(list(values), column)
+        return cast_json(list(values), column)
 
 
 def _picker(names: list[str]) -> Callable[[Any], Sequence[Any]]:

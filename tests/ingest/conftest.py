@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from service.ingest.formats import splitting
+from service.ingest.formats.csv import chunker
 from tests.ingest.uploads import Uploader
 
 
@@ -13,13 +13,13 @@ def upload(tmp_path):
 
 @pytest.fixture
 def as_large():
-    """Within this block a few hundred bytes of text are a large file, and are read in pieces."""
+    """Within this block a few hundred bytes of text are a large file, and are read in chunks."""
 
     @contextmanager
-    def block(piece_bytes):
+    def block(chunk_bytes):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(splitting, "SMALLEST_PIECE", piece_bytes)
-            patch.setattr(splitting, "LARGEST_PIECE", piece_bytes)
+            patch.setattr(chunker, "MIN_CHUNK_BYTES", chunk_bytes)
+            patch.setattr(chunker, "MAX_CHUNK_BYTES", chunk_bytes)
             yield
 
     return block

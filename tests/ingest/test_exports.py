@@ -34,7 +34,7 @@ def saved(write, **options):
     ],
     ids=["numpy", "markdown", "psql", "mysql", "qualtrics", "logger", "weather"],
 )
-def test_trimmings_are_no_part_of_a_table(upload, text):
+def test_rules_and_subheaders_are_no_part_of_a_table(upload, text):
     result = upload(text)
     assert {name: result.values[name] for name in CLEAN} == CLEAN
     assert result.predict(text, list(CLEAN)) == CLEAN

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from models.errors import GradfitError, TooLargeError
 from service.ingest import Limits, ReadOptions
-from service.ingest.formats import json_values
+from service.ingest.formats.json import stream
 from tests.ingest.uploads import arrow, parquet, workbook
 
 COLUMNS = {
@@ -82,7 +82,7 @@ def test_numbers_stored_as_text_follow_their_neighbours(upload):
 
 
 def test_json_records_may_differ_in_their_keys_and_outgrow_the_buffer(upload, monkeypatch):
-    monkeypatch.setattr(json_values, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(stream, "BLOCK_CHARACTERS", 1000)
     records = [{"a": 1, "b": "x" * 100}] * 50 + [{"c": "x\ud800", "a": 2}]
     table = upload(json.dumps(records)).table
     assert table[-1:].to_pylist() == [{"a": 2, "b": None, "c": "x?"}]
@@ -105,7 +105,7 @@ def test_labelled_json_keeps_its_labels_or_is_refused_if_they_may_be_names(uploa
 
 @pytest.mark.parametrize("late", [2.5, "n/a", 10**25, True])
 def test_a_json_column_may_change_its_type_late(upload, monkeypatch, late):
-    monkeypatch.setattr(json_values, "BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr(stream, "BLOCK_CHARACTERS", 100)
     cells = [*range(40), late, 7]
     text = "".join(json.dumps({"x": cell, "n": 1}) + "\n" for cell in cells)
     twin = upload.column(json.dumps(cell).strip('"') for cell in cells)
@@ -228,7 +228,7 @@ def test_bad_options_are_refused(options):
 
 
 @pytest.mark.parametrize("options", [{}, {"decimal": ","}], ids=str)
-def test_a_workbooks_own_numbers_ignore_the_decimal_commas_of_its_text(upload, options):
+def test_a_workbooks_stored_numbers_ignore_the_decimal_commas_of_its_text(upload, options):
     rows = [["text", "stored"], ["1,5", 1.234], ["2,5", 2.345], ["3,5", 7]]
     values = upload(workbook(data=rows), **options).values
     assert values == {"text": [1.5, 2.5, 3.5], "stored": [1.234, 2.345, 7]}

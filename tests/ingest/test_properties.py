@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from models.columns import Column, Notation
 from models.errors import GradfitError
-from service.ingest.cells import tidy, tidy_all
-from service.ingest.conversion import convert, convert_cell
-from service.ingest.dates import parse_date
+from service.ingest.values.casting import cast, cast_cell
+from service.ingest.values.cells import clean, clean_all
+from service.ingest.values.dates import parse_date
 from tests.ingest.test_formats import FILES
 from tests.ingest.test_text import BODY, GERMAN
 from tests.ingest.uploads import Uploader
@@ -54,7 +54,7 @@ def written(draw, columns):
     grouping = draw(st.sampled_from(["", ","]))
     dates = draw(st.sampled_from(["%Y-%m-%dT", "%d/%m/%Y ", "%m/%d/%Y ", "%d %b %Y "]))
 
-    def spell(value):
+    def write_cell(value):
         if isinstance(value, float):
             return format(value, grouping).translate(marks)
         return value.strftime(dates + "%H:%M:%S") if isinstance(value, datetime) else value
@@ -69,7 +69,7 @@ def written(draw, columns):
         lineterminator=line_end,
     )
     writer.writerow(columns)
-    writer.writerows(map(spell, row) for row in zip(*columns.values(), strict=True))
+    writer.writerows(map(write_cell, row) for row in zip(*columns.values(), strict=True))
     return text.getvalue().encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])))
 
 
@@ -82,7 +82,7 @@ def test_a_table_comes_back_from_any_dialect(tmp_path_factory, data, columns):
     assert result.predict(content) == columns
 
 
-PIECES = [
+FRAGMENTS = [
     *"0179.,-+e $%€(m:T/Z\0\xa0\u0301",
     "000",
     "kg",
@@ -108,14 +108,14 @@ COLUMNS = st.builds(
 
 
 @settings(max_examples=5 * ROUNDS)
-@given(st.lists(st.sampled_from(PIECES), max_size=5).map("".join), COLUMNS)
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=5).map("".join), COLUMNS)
 def test_a_column_is_read_like_a_single_cell(cell, column):
-    values, strays = convert(tidy_all(pa.array([cell])), column)
+    values, failures = cast(clean_all(pa.array([cell])), column)
     try:
-        expected = [convert_cell(tidy(cell), column)], 0
+        expected = [cast_cell(clean(cell), column)], 0
     except ValueError:
         expected = [None], 1
-    assert (values.to_pylist(), len(strays)) == expected
+    assert (values.to_pylist(), len(failures)) == expected
 
 
 def test_days_and_times_are_read_in_bulk_as_they_are_one_by_one():
@@ -125,7 +125,7 @@ def test_days_and_times_are_read_in_bulk_as_they_are_one_by_one():
         day + time + zone for day in days for time in times for zone in ("", "Z", " CET", "+01")
     ]
     column = Column(name="x", type="datetime", notation=Notation(date_order="dmy"))
-    values, _ = convert(pa.array(cells), column)
+    values, _ = cast(pa.array(cells), column)
     assert values.to_pylist() == [parse_date(cell, "dmy") for cell in cells]
 
 

@@ -135,7 +135,7 @@ def test_two_readings_are_refused_until_the_user_chooses(upload, text, code, opt
     assert upload(text, **option).values["x"][0] == first
 
 
-def test_other_columns_settle_a_doubt(upload):
+def test_other_columns_settle_an_ambiguity(upload):
     values = upload("a;b;c;d\n1.234;2,5;01/02/2024;13/02/2024\n").values
     assert (values["a"], values["c"]) == ([1234], [datetime(2024, 2, 1)])
     assert upload('km,price\n1.200,"3,50"\n950,"4,25"\n').values["km"] == [1200, 950]
@@ -147,7 +147,7 @@ def test_one_number_below_a_thousand_casts_doubt_on_many_with_points(upload):
         upload.column([*cells[:333], "950", *cells[333:]])
 
 
-def test_a_date_that_its_zone_carries_out_of_range_is_a_stray(upload):
+def test_a_date_that_its_zone_carries_out_of_range_is_a_parse_failure(upload):
     result = upload.column(["2024-01-01 10:00:00 PST"] * 20 + ["9999-12-31 23:59:59 PST"])
     assert (result.types[0], result.column("x").missing) == ("datetime", 1)
 
@@ -181,23 +181,23 @@ def test_the_last_row_of_many_batches_counts(upload, as_large, usual, late, kind
     assert (values[0].as_py(), values[-1].as_py()) == (first, last)
 
 
-def test_one_doubtful_number_among_many_is_not_overlooked(upload):
+def test_one_ambiguous_number_among_many_is_not_overlooked(upload):
     with pytest.raises(InvalidInputError, match=r"'1\.200'"):
         upload("x;n\n" + "7;1\n" * 5000 + "1.200;1\n" + "7;1\n" * 5000)
 
 
-@pytest.mark.parametrize("stray", ["oops", "inf", "1e999", "about 5"])
-def test_a_stray_cell_is_missing_and_reported(upload, stray):
-    text = 'x,note\n1.5,"two\nlines"\n\n' + "".join(f"{x},a\n" for x in [stray, *MEASUREMENTS])
+@pytest.mark.parametrize("bad_cell", ["oops", "inf", "1e999", "about 5"])
+def test_a_cell_that_fails_to_parse_is_missing_and_reported(upload, bad_cell):
+    text = 'x,note\n1.5,"two\nlines"\n\n' + "".join(f"{x},a\n" for x in [bad_cell, *MEASUREMENTS])
     result = upload(text)
     assert result.values["x"][:3] == [1.5, None, 0.5]
-    [notice] = result.column("x").warnings
-    for part in ("'x'", "Row 1 (line 5)", repr(stray), f"missing={stray}", "type=x:category"):
-        assert part in notice.message
-    assert not upload(text, missing=[stray]).warnings
+    [warning] = result.column("x").warnings
+    for part in ("'x'", "Row 1 (line 5)", repr(bad_cell), f"missing={bad_cell}", "type=x:category"):
+        assert part in warning.message
+    assert not upload(text, missing=[bad_cell]).warnings
 
 
-def test_a_stray_comma_does_not_turn_decimals_into_thousands(upload):
+def test_a_single_comma_does_not_turn_decimals_into_thousands(upload):
     with pytest.raises(InvalidInputError, match="two readings"):
         upload.column([*(f"{whole}.125" for whole in range(1, 60)), "1,5"])
 

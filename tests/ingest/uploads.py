@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from service.ingest import Limits, ReadOptions, TableSummary, ingest, read_columns, read_values
+from service.ingest import Limits, ReadOptions, TableSummary, cast_json, ingest, read_columns
 
 DEFAULT_LIMITS = Limits()
 
@@ -30,7 +30,7 @@ class Uploaded:
 
     @property
     def warnings(self):
-        return {notice.code: notice.message for notice in self.summary.warnings}
+        return {warning.code: warning.message for warning in self.summary.warnings}
 
     def column(self, name):
         return next(column for column in self.summary.columns if column.name == name)
@@ -44,7 +44,7 @@ class Uploaded:
         return table.to_pydict()
 
     def predict_json(self, name, *values):
-        return read_values(list(values), self.column(name)).to_pylist()
+        return cast_json(list(values), self.column(name)).to_pylist()
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The columnar formats: Parquet and Arrow."""

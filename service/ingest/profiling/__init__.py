@@ -1,0 +1,1 @@
+"""The statistics of a typed column, and the warnings that they give rise to."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.commands import managing, predicting, searching, training
+from service.commands import predict, resources, train
 
 if TYPE_CHECKING:
     from service.settings import Settings
@@ -56,13 +56,13 @@ def worker(data_dir: DataDir = None) -> None:
         WorkerProcess(settings).run(on_ready=lambda: print("The worker is ready.", flush=True))
 
 
-app.command()(training.train)
-app.command()(searching.search)
-app.command()(predicting.predict)
-app.command("list")(managing.list_items)
-app.command()(managing.show)
-app.command()(managing.cancel)
-app.command()(managing.delete)
+app.command()(train.train)
+app.command()(train.search)
+app.command()(predict.predict)
+app.command("list")(resources.list_items)
+app.command()(resources.show)
+app.command()(resources.cancel)
+app.command()(resources.delete)
 
 
 @contextmanager

@@ -1,1 +1,4 @@
-"""The commands that talk to a server. They import none of its code, so that they start quickly."""
+"""The commands that talk to a server. They import none of its code, so that they start quickly.
+
+`train`, `predict` and `resources` define the commands. The other modules serve them.
+"""

@@ -1,38 +1,94 @@
-"""Jobs, searches, models and datasets, as people read them."""
+"""Printed reports on jobs, searches, models and datasets, singly and in lists."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 
+import typer
 from rich.table import Table
 
-from service.commands.terminal import Json, complain, count, say, show, spell, table, warn
+from service.commands.client import Client, resource_path
+from service.commands.errors import CommandError, ExitStatus
+from service.commands.terminal import (
+    Json,
+    count,
+    format_value,
+    make_table,
+    print_block,
+    print_error,
+    print_json,
+    print_line,
+    print_warnings,
+    stdout,
+)
 
-METRICS = ("rmse", "mae", "r2", "accuracy", "f1", "roc_auc", "log_loss")
-SHOWN_WEIGHTS = 20
-SHOWN_TRIALS = 10
+SHOWN_METRICS = ("rmse", "mae", "r2", "accuracy", "f1", "roc_auc", "log_loss")
+MAX_SHOWN_COEFFICIENTS = 20
+MAX_SHOWN_TRIALS = 10
+MAX_SHOWN_VALUES = 3
+MAX_VALUE_LENGTH = 20
 
 
-def reference(model: Json) -> str:
+def report(client: Client, collection: str, resource: Json, as_json: bool) -> None:
+    """Print one resource and, for a job or a search, how to use the model that it made."""
+    if as_json:
+        print_json(resource)
+        return
+    _PRINTERS[collection](resource)
+    if collection == "searches" and resource["job_id"]:
+        with suppress(CommandError):  # the winner's job may have been deleted
+            winner = client.get(resource_path("jobs", resource["job_id"]))
+            print_warnings(winner["warnings"])
+    if resource.get("model_id"):
+        _print_model_usage(client, resource["model_id"])
+
+
+def report_outcome(client: Client, collection: str, ended: Json, as_json: bool) -> None:
+    """Print a job or a search that has ended, and fail the command unless it succeeded."""
+    report(client, collection, ended, as_json)
+    if ended["status"] != "succeeded":
+        raise typer.Exit(ExitStatus.FAILED)
+
+
+def _print_model_usage(client: Client, model_id: str) -> None:
+    stdout.line()
+    try:
+        model = client.get(resource_path("models", model_id))
+    except CommandError as error:
+        if error.status != ExitStatus.NOT_FOUND:
+            raise
+        print_line(f"Its model, {model_id}, has been deleted.")
+    else:
+        print_line(f"Model {_versioned_name(model)}", "bold")
+        print_line(f"Use it with: gradfit predict {_versioned_name(model)} FILE")
+
+
+def _versioned_name(model: Json) -> str:
     return f"{model['name']}:{model['version']}"
 
 
-def report_job(job: Json) -> None:
-    config, facts = job["config"], [count(job["progress"]["epoch"], "epoch")]
+def _print_job(job: Json) -> None:
+    config = job["config"]
+    facts = [
+        f"{config['model']['type']} {config['task']} of {config['target']}",
+        count(job["progress"]["epoch"], "epoch"),
+    ]
     if job["started_at"] and job["finished_at"]:
-        took = _time(job["finished_at"]) - _time(job["started_at"])
-        facts.append(f"{took.total_seconds():,.1f} s")
-    say(f"Job {job['id']}: {job['status']}", "bold")
-    say(", ".join([f"{config['model']['type']} {config['task']} of {config['target']}", *facts]))
+        started = datetime.fromisoformat(job["started_at"])
+        finished = datetime.fromisoformat(job["finished_at"])
+        facts.append(f"{(finished - started).total_seconds():,.1f} s")
+    print_line(f"Job {job['id']}: {job['status']}", "bold")
+    print_line(", ".join(facts))
     if job["metrics"]:
-        report_metrics(job["metrics"], job["outcome"]["comparison"])
-    warn(job["warnings"])
+        _print_metrics(job["metrics"], job["outcome"]["comparison"])
+    print_warnings(job["warnings"])
     if job["error"]:
-        complain(job["error"]["detail"])
+        print_error(job["error"]["detail"])
 
 
-def report_metrics(metrics: Json, comparison: list[Json] | None) -> None:
-    """The baseline, which is the best constant, stands beside the figures for the same rows."""
+def _print_metrics(metrics: Json, comparison: list[Json] | None) -> None:
+    """Print the metrics beside those of the baseline, which always predicts the best constant."""
     columns = {"train": metrics["train"]}
     if metrics["folds"]:
         columns[f"mean of {len(metrics['folds'])} folds"] = metrics["validation"]
@@ -40,140 +96,173 @@ def report_metrics(metrics: Json, comparison: list[Json] | None) -> None:
     elif metrics["validation"]:
         columns["validation"] = metrics["validation"]
     columns["baseline"] = metrics["baseline"]["validation"] or metrics["baseline"]["train"]
-    names = [name for name in METRICS if name in metrics["train"]]
-    show(_figures(columns, names))
+    names = [name for name in SHOWN_METRICS if name in metrics["train"]]
+    print_block(_metrics_table(columns, names))
     if comparison:
-        rows = [
-            [
-                tried["type"],
-                *map(tried["validation"].get, names),
-                round(tried["seconds"], 1),
-                tried["served"],
-            ]
-            for tried in comparison
-        ]
-        show(table(["compared", *names, "seconds", "served"], rows))
+        print_block(_comparison_table(comparison, names))
 
 
-def _figures(columns: dict[str, Json], names: Sequence[str]) -> Table:
-    rows = ([name, *(scores[name] for scores in columns.values())] for name in names)
-    return table(["", *columns], rows)
+def _metrics_table(columns: dict[str, Json], names: Sequence[str]) -> Table:
+    """A row for each metric in `names`, and a column for each set of scores."""
+    rows = [[name, *(scores[name] for scores in columns.values())] for name in names]
+    return make_table(["", *columns], rows)
 
 
-def report_search(search: Json) -> None:
+def _comparison_table(candidates: list[Json], names: Sequence[str]) -> Table:
+    rows = []
+    for candidate in candidates:
+        scores = [candidate["validation"].get(name) for name in names]
+        seconds = round(candidate["seconds"], 1)
+        rows.append([candidate["type"], *scores, seconds, candidate["served"]])
+    return make_table(["compared", *names, "seconds", "served"], rows)
+
+
+def _print_search(search: Json) -> None:
     trials = search["leaderboard"]
-    say(f"Search {search['id']}: {search['status']}", "bold")
-    tally = Counter(trial["status"] for trial in trials)
-    say(", ".join([count(len(trials), "trial"), *(f"{n:,} {what}" for what, n in tally.items())]))
+    by_status = Counter(trial["status"] for trial in trials)
+    totals = [f"{number:,} {status}" for status, number in by_status.items()]
+    print_line(f"Search {search['id']}: {search['status']}", "bold")
+    print_line(", ".join([count(len(trials), "trial"), *totals]))
     if trials:
-        show(leaderboard(search))
-    if estimate := search["estimate"]:
-        names = [name for name in dict.fromkeys([*METRICS, search["metric"]]) if name in estimate]
-        show(_figures({"winner, on rows that no trial saw": estimate}, names))
+        print_block(leaderboard_table(search))
+    estimate = search["estimate"]
+    if estimate:
+        wanted = dict.fromkeys([*SHOWN_METRICS, search["metric"]])
+        names = [name for name in wanted if name in estimate]
+        print_block(_metrics_table({"winner, on rows that no trial saw": estimate}, names))
     if search["error"]:
-        complain(search["error"]["detail"])
+        print_error(search["error"]["detail"])
 
 
-def leaderboard(search: Json) -> Table:
+def leaderboard_table(search: Json) -> Table:
+    """A search's best trials."""
     rows = [
-        (trial["number"], trial["status"], trial["score"], _settings(trial["parameters"]))
-        for trial in search["leaderboard"][:SHOWN_TRIALS]
+        (trial["number"], trial["status"], trial["score"], _format_settings(trial["parameters"]))
+        for trial in search["leaderboard"][:MAX_SHOWN_TRIALS]
     ]
-    return table(["trial", "status", search["metric"], "settings"], rows)
+    return make_table(["trial", "status", search["metric"], "settings"], rows)
 
 
-def _settings(parameters: Json) -> str:
-    def brief(value: object) -> str:
-        return f"{value:.3g}" if isinstance(value, float) else str(value).replace(" ", "")
+def _format_settings(parameters: Json) -> str:
+    settings = []
+    for field, value in parameters.items():
+        name = field.rpartition(".")[2]
+        text = f"{value:.3g}" if isinstance(value, float) else str(value).replace(" ", "")
+        settings.append(f"{name}={text}")
+    return " ".join(settings) or "the defaults"
 
-    spelt = (f"{name.rpartition('.')[2]}={brief(value)}" for name, value in parameters.items())
-    return " ".join(spelt) or "the defaults"
 
-
-def report_model(model: Json) -> None:
+def _print_model(model: Json) -> None:
     aliases = "".join(f", @{alias}" for alias in model["aliases"])
-    say(f"Model {reference(model)} ({model['id']}{aliases})", "bold")
-    source = model["lineage"]["dataset"]["name"]
-    say(f"{model['type']} {model['task']} of {model['target']}, trained on {source}")
-    report_metrics(model["metrics"], model["comparison"])
-    shares = {entry["feature"]: entry["value"] for entry in model["importance"]}
-    inputs = sorted(model["inputs"], key=lambda column: -shares.get(column["name"], 0))
-    rows = [(c["name"], c["type"], round(shares.get(c["name"], 0.0), 3)) for c in inputs]
-    show(table(["input", "type", "importance"], rows))
-    if weights := model["coefficients"]:
-        shown = [(weight["feature"], weight["value"]) for weight in weights[:SHOWN_WEIGHTS]]
-        show(table(["feature", "coefficient"], [("(intercept)", model["intercept"]), *shown]))
-        if len(weights) > SHOWN_WEIGHTS:
-            say(f"and {len(weights) - SHOWN_WEIGHTS:,} more, which --json shows", "dim")
-    warn(model["warnings"])
+    dataset = model["lineage"]["dataset"]["name"]
+    print_line(f"Model {_versioned_name(model)} ({model['id']}{aliases})", "bold")
+    print_line(f"{model['type']} {model['task']} of {model['target']}, trained on {dataset}")
+    _print_metrics(model["metrics"], model["comparison"])
+    print_block(_inputs_table(model))
+    if model["coefficients"]:
+        _print_coefficients(model["intercept"], model["coefficients"])
+    print_warnings(model["warnings"])
+
+
+def _inputs_table(model: Json) -> Table:
+    """A model's input columns, the most important first."""
+    importance = {column["name"]: 0.0 for column in model["inputs"]}
+    importance |= {entry["feature"]: entry["value"] for entry in model["importance"]}
+    inputs = sorted(model["inputs"], key=lambda column: -importance[column["name"]])
+    rows = [
+        (column["name"], column["type"], round(importance[column["name"]], 3)) for column in inputs
+    ]
+    return make_table(["input", "type", "importance"], rows)
+
+
+def _print_coefficients(intercept: object, coefficients: list[Json]) -> None:
+    shown = [(entry["feature"], entry["value"]) for entry in coefficients[:MAX_SHOWN_COEFFICIENTS]]
+    print_block(make_table(["feature", "coefficient"], [("(intercept)", intercept), *shown]))
+    if len(coefficients) > len(shown):
+        print_line(f"and {len(coefficients) - len(shown):,} more, which --json shows", "dim")
 
 
 def describe_dataset(dataset: Json) -> str:
+    """One line with a dataset's name, id and size."""
     size = f"{count(dataset['rows'], 'row')}, {count(dataset['column_count'], 'column')}"
     return f"Dataset {dataset['name']} ({dataset['id']}): {size}"
 
 
-def report_dataset(dataset: Json) -> None:
-    say(describe_dataset(dataset), "bold")
+def _print_dataset(dataset: Json) -> None:
+    print_line(describe_dataset(dataset), "bold")
     rows = [
-        (column["name"], column["type"], column["missing"], column["distinct"], _values(column))
+        (column["name"], column["type"], column["missing"], column["distinct"], _summary(column))
         for column in dataset["columns"]
     ]
-    show(table(["column", "type", "missing", "distinct", "values"], rows))
-    warn(dataset["warnings"])
+    print_block(make_table(["column", "type", "missing", "distinct", "values"], rows))
+    print_warnings(dataset["warnings"])
 
 
-def _values(column: Json) -> str:
+def _summary(column: Json) -> str:
+    """A column's range, or its commonest values if it has no range."""
     if column["min"] is not None:
-        return f"{spell(column['min'])} to {spell(column['max'])}"
-    commonest = [spell(entry["value"])[:20] for entry in column["top"]]
-    return ", ".join(commonest[:3] + ["..."] * (len(commonest) > 3))
+        return f"{format_value(column['min'])} to {format_value(column['max'])}"
+    values = [format_value(entry["value"])[:MAX_VALUE_LENGTH] for entry in column["top"]]
+    if len(values) > MAX_SHOWN_VALUES:
+        values = [*values[:MAX_SHOWN_VALUES], "..."]
+    return ", ".join(values)
 
 
-def _time(text: str) -> datetime:
-    return datetime.fromisoformat(text)
-
-
-def _score(scores: Json | None, names: Sequence[str] = ("rmse", "accuracy")) -> str | None:
-    return next((f"{n} {spell(scores[n])}" for n in names if scores and n in scores), None)
-
-
-REPORTS = {
-    "models": report_model,
-    "jobs": report_job,
-    "searches": report_search,
-    "datasets": report_dataset,
+_PRINTERS = {
+    "models": _print_model,
+    "jobs": _print_job,
+    "searches": _print_search,
+    "datasets": _print_dataset,
 }
-_LISTED: dict[str, dict[str, Callable[[Json], object]]] = {
+
+
+def list_table(collection: str, items: Sequence[Json]) -> Table:
+    """A row for each of a collection's items."""
+    columns = _LIST_COLUMNS[collection]
+    rows = [[cell(item) for cell in columns.values()] for item in items]
+    return make_table(list(columns), rows)
+
+
+def _created(resource: Json) -> datetime:
+    return datetime.fromisoformat(resource["created_at"])
+
+
+def _validation_score(job: Json) -> str | None:
+    scores = job["metrics"]["validation"] if job["metrics"] else None
+    return _named_score(scores, "rmse") or _named_score(scores, "accuracy")
+
+
+def _named_score(scores: Json | None, metric: str) -> str | None:
+    if not scores or metric not in scores:
+        return None
+    return f"{metric} {format_value(scores[metric])}"
+
+
+_LIST_COLUMNS: dict[str, dict[str, Callable[[Json], object]]] = {
     "models": {
-        "model": reference,
+        "model": _versioned_name,
         "type": lambda model: model["type"],
         "target": lambda model: model["target"],
         "aliases": lambda model: ", ".join(model["aliases"]) or None,
-        "created": lambda model: _time(model["created_at"]),
+        "created": _created,
     },
     "jobs": {
         "id": lambda job: job["id"],
         "name": lambda job: job["name"],
         "status": lambda job: job["status"],
-        "validation": lambda job: _score(job["metrics"] and job["metrics"]["validation"]),
+        "validation": _validation_score,
     },
     "searches": {
         "id": lambda search: search["id"],
         "name": lambda search: search["name"],
         "status": lambda search: search["status"],
-        "estimate": lambda search: _score(search["estimate"], [search["metric"]]),
+        "estimate": lambda search: _named_score(search["estimate"], search["metric"]),
     },
     "datasets": {
         "id": lambda dataset: dataset["id"],
         "name": lambda dataset: dataset["name"],
         "rows": lambda dataset: dataset["rows"],
         "columns": lambda dataset: dataset["column_count"],
-        "created": lambda dataset: _time(dataset["created_at"]),
+        "created": _created,
     },
 }
-
-
-def list_of(collection: str, items: Sequence[Json]) -> Table:
-    columns = _LISTED[collection]
-    return table(list(columns), ([cell(item) for cell in columns.values()] for item in items))

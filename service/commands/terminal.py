@@ -1,6 +1,6 @@
-"""Writing for people. Results go to standard output, and all else to standard error.
+"""Output for people. Results go to standard output, and everything else to standard error.
 
-Names and values come from users' files, so nothing is printed that has not been through `inert`.
+Names and values come from users' files, so all text is passed through `escape_controls`.
 """
 
 import json
@@ -16,32 +16,38 @@ from rich.text import Text
 
 Json = dict[str, Any]
 
-# Controls, the marks that reorder or break a line, and the undecodable bytes of a file's name.
-_ACTIVE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNWRAPPED = 10_000
-_WHOLE = {"id", "model", "job"}
+# Control characters, the marks that reorder or break a line, and the surrogates that stand for
+# undecodable bytes in a file's name.
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Output to a file or a pipe is given this width, so that it is not wrapped.
+_UNWRAPPED_WIDTH = 10_000
+# These columns hold references that a user may copy, so a narrow terminal does not wrap them.
+_UNWRAPPED_COLUMNS = {"id", "model", "job"}
 
 
 class _Console(Console):
+    """A console that leaves the handling of a closed pipe to its caller."""
+
     def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # rich would exit with the status of a failed job
+        raise BrokenPipeError  # rich would exit with status 1, which here means a failed job
 
 
 def _console(stderr: bool) -> Console:
-    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    width = None if is_terminal else _UNWRAPPED
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _UNWRAPPED_WIDTH
     return _Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-out, err = _console(stderr=False), _console(stderr=True)
+stdout = _console(stderr=False)
+stderr = _console(stderr=True)
 
 
-def inert(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
+def escape_controls(text: str) -> str:
+    """The text, with an escape sequence for each character that a terminal would act on."""
+    return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     match value:
         case None:
             return "-"
@@ -53,56 +59,60 @@ def spell(value: object) -> str:
             return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:,.5g}"
         case datetime():
             return f"{value.astimezone():%Y-%m-%d %H:%M}"
-    return inert(str(value))
+    return escape_controls(str(value))
 
 
-def count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+def count(amount: int, noun: str) -> str:
+    """Such as "1 row" or "2,500 rows"."""
+    return f"1 {noun}" if amount == 1 else f"{amount:,} {noun}s"
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Numbers stand to the right. In a narrow terminal, references stay whole for copying."""
-    cells = list(rows)
+def make_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A table without borders, whose numbers are aligned to the right."""
+    rows = list(rows)
     columns = [
         Column(
-            inert(heading),
-            justify="right" if any(_is_number(row[place]) for row in cells) else "left",
-            no_wrap=heading in _WHOLE,
+            escape_controls(heading),
+            justify="right" if any(_is_number(row[index]) for row in rows) else "left",
+            no_wrap=heading in _UNWRAPPED_COLUMNS,
             overflow="fold",
         )
-        for place, heading in enumerate(headings)
+        for index, heading in enumerate(headings)
     ]
-    made = Table(*columns, box=None, pad_edge=False, header_style="dim")
-    for row in cells:
-        made.add_row(*map(spell, row))
-    return made
+    table = Table(*columns, box=None, pad_edge=False, header_style="dim")
+    for row in rows:
+        table.add_row(*map(format_value, row))
+    return table
 
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def say(text: str, style: str = "") -> None:
-    out.print(Text(inert(text), style), soft_wrap=True)
+def print_line(text: str, style: str = "") -> None:
+    stdout.print(Text(escape_controls(text), style), soft_wrap=True)
 
 
-def show(block: RenderableType) -> None:
-    out.line()
-    out.print(block)
+def print_block(block: RenderableType) -> None:
+    """Print a table or the like, after a blank line."""
+    stdout.line()
+    stdout.print(block)
 
 
-def print_json(answer: object) -> None:
-    print(json.dumps(answer, indent=2), flush=True)
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2), flush=True)
 
 
-def note(text: str) -> None:
-    err.print(Text(inert(text)), soft_wrap=True)
+def print_note(text: str) -> None:
+    """Print a line that is not part of the result, to standard error."""
+    stderr.print(Text(escape_controls(text)), soft_wrap=True)
 
 
-def warn(warnings: Iterable[Json]) -> None:
+def print_warnings(warnings: Iterable[Json]) -> None:
     for warning in warnings:
-        err.print(Text.assemble(("Warning: ", "yellow"), inert(warning["message"])), soft_wrap=True)
+        message = escape_controls(warning["message"])
+        stderr.print(Text.assemble(("Warning: ", "yellow"), message), soft_wrap=True)
 
 
-def complain(detail: str) -> None:
-    err.print(Text.assemble(("Error: ", "red"), inert(detail)), soft_wrap=True)
+def print_error(detail: str) -> None:
+    stderr.print(Text.assemble(("Error: ", "red"), escape_controls(detail)), soft_wrap=True)

@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from service.commands.terminal import inert
+from service.commands.terminal import escape_controls
 from tests.support.processes import GRADFIT, environment, eventually, serve
 from tests.support.tables import ENDLESS, homes
 
@@ -27,8 +27,11 @@ ENDLESS_FLAGS = ["--optimizer", "sgd", "--epochs", "1000000", "--batch-size", "8
 
 
 class Shell:
+    """Runs `gradfit` commands in one folder, against one server."""
+
     def __init__(self, folder, url, key=KEY, **variables):
-        self.folder, self._environment = folder, environment(url=url, api_key=key, **variables)
+        self.folder = folder
+        self._environment = environment(url=url, api_key=key, **variables)
 
     def start(self, *arguments, **streams):
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
@@ -48,14 +51,15 @@ class Shell:
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
     def in_terminal(self, *arguments):
-        ours, theirs = pty.openpty()
-        with self.start(*arguments, stdout=theirs, stderr=theirs) as process:
-            os.close(theirs)
+        """Everything that a command writes to a terminal."""
+        terminal, device = pty.openpty()
+        with self.start(*arguments, stdout=device, stderr=device) as process:
+            os.close(device)
             screen = b""
             with suppress(OSError):  # how Linux ends a terminal's output
-                while chunk := os.read(ours, 65536):
+                while chunk := os.read(terminal, 65536):
                     screen += chunk
-        os.close(ours)
+        os.close(terminal)
         assert process.returncode == 0, screen
         return screen.decode()
 
@@ -84,9 +88,10 @@ def job(keyed, trained):
 
 
 @contextmanager
-def stand_in(*answers):
-    """A server that sends each of these raw answers in turn. Gives its URL and the requests."""
-    requests, unsent = [], iter(answers)
+def scripted_server(*answers):
+    """A server that sends these raw answers, one a request. Yields its URL and the requests."""
+    requests = []
+    unsent = iter(answers)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -188,13 +193,16 @@ def test_an_interruption_cancels_a_job_only_for_the_command_that_started_it(shel
         def streams():
             return sum(line.get("path", "").endswith("/events") for line in keyed.log())
 
-        ours, theirs = pty.openpty()
-        before, screen = streams(), b""
-        with shell.start(*arguments, stderr=theirs) as process:
+        terminal, device = pty.openpty()
+        before = streams()
+        screen = b""
+        with shell.start(*arguments, stderr=device) as process:
             while not re.search(rb"Epoch [\d,]+ of 1,000,000, loss \d", screen):
-                screen += os.read(ours, 65536)
-            process.terminate()  # as Ctrl-C does, which a test run in the background would ignore
-        os.close(ours), os.close(theirs)
+                screen += os.read(terminal, 65536)
+            # SIGTERM has the effect of Ctrl-C, which tests run in the background would ignore.
+            process.terminate()
+        os.close(terminal)
+        os.close(device)
         assert process.returncode == 130
         eventually(lambda: streams() > before)  # the server has let go of the stream too
         return keyed.api.read("/jobs", name="endless")["items"][0]["status"]
@@ -235,8 +243,9 @@ def test_a_file_past_the_request_limit_gets_the_same_predictions(shell, keyed, j
 def test_an_answer_that_breaks_off_leaves_no_output_and_harms_no_file(tmp_path):
     (tmp_path / "old.csv").write_text("kept")
     cut_short = b"Content-Length: 1000\r\n\r\nprediction\n1\n"
-    with stand_in(cut_short, cut_short) as (url, _):
-        shell, predict = Shell(tmp_path, url), ["predict", "rent", "--dataset", "any"]
+    with scripted_server(cut_short, cut_short) as (url, _):
+        shell = Shell(tmp_path, url)
+        predict = ["predict", "rent", "--dataset", "any"]
         assert shell.run(*predict, status=6).stdout == ""
         shell.run(*predict, "-o", "old.csv", status=6)
         assert (
@@ -246,18 +255,21 @@ def test_an_answer_that_breaks_off_leaves_no_output_and_harms_no_file(tmp_path):
 
 
 def test_following_a_job_carries_on_after_the_server_was_away(tmp_path, job):
-    def event(name, own_id, data):
-        return f"event: {name}\ndata: {json.dumps(data, ensure_ascii=False)}\nid: {own_id}\n\n"
+    def event(name, event_id, data):
+        return f"event: {name}\ndata: {json.dumps(data, ensure_ascii=False)}\nid: {event_id}\n\n"
 
     ended = job | {"name": "a\u2028b"}
     progress = {"status": "running", **job["progress"], "restart": False, "history": []}
     first = event("progress", 7, progress)
+    ping = ": ping\n\n"
+    unfinished = "event: progress\nid: 8\ndata: {"
+    stream = "Content-Type: text/event-stream\r\n"
     answers = [
         "\r\n" + json.dumps(job),
-        f"Content-Length: 1000\r\n\r\n: ping\n\n{first}event: progress\nid: 8\ndata: {{",
-        "\r\n" + event("end", "end", ended),
+        f"{stream}Content-Length: 1000\r\n\r\n{ping}{first}{ping}{unfinished}",
+        f"{stream}\r\n" + event("end", "end", ended),
     ]
-    with stand_in(*map(str.encode, answers)) as (url, requests):
+    with scripted_server(*map(str.encode, answers)) as (url, requests):
         assert Shell(tmp_path, url).json("show", job["id"], "--wait") == ended
     assert [request["Last-Event-ID"] for request in requests] == [None, "0", "7"]
 
@@ -290,14 +302,14 @@ def test_users_text_stays_text_in_a_terminal(shell):
 
 
 @given(st.text(st.characters(max_codepoint=0x2100)))
-def test_inert_text_is_one_line_with_no_control(text):
-    assert not re.search("[\0-\x1f\x7f-\x9f]", inert(text))
-    assert len(inert(text).splitlines()) <= 1
-    assert inert(text) == text or not text.isprintable()
+def test_escaped_text_is_one_line_with_no_control(text):
+    assert not re.search("[\0-\x1f\x7f-\x9f]", escape_controls(text))
+    assert len(escape_controls(text).splitlines()) <= 1
+    assert escape_controls(text) == text or not text.isprintable()
 
 
 def test_a_proxy_is_not_used_for_loopback_and_a_wrong_key_is_named(keyed):
-    with stand_in() as (proxy, requests):
+    with scripted_server() as (proxy, requests):
         variables = {"HTTP_PROXY": proxy, "ALL_PROXY": proxy, "NO_PROXY": ""}
         shell = Shell(keyed.folder, keyed.url, key="wrong", **variables)
         assert "GRADFIT_API_KEY" in shell.run("list", status=5).stderr
@@ -305,15 +317,15 @@ def test_a_proxy_is_not_used_for_loopback_and_a_wrong_key_is_named(keyed):
 
 
 def test_with_no_server_it_says_how_to_start_one(tmp_path):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        shell = Shell(tmp_path, f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        shell = Shell(tmp_path, f"http://127.0.0.1:{not_listening.getsockname()[1]}")
         assert "gradfit serve" in shell.run("list", status=6).stderr
         assert "absent.csv: No such" in shell.run("predict", "m", "absent.csv", status=2).stderr
 
 
 def test_a_job_that_is_being_followed_does_not_hold_up_a_stopping_server(keyed, job):
-    """Last, since it stops this file's server."""
+    """This test must come last, since it stops this file's server."""
     endless = keyed.api.submit({"id": job["dataset_id"]}, "rent", **ENDLESS)
     with keyed.api.stream("GET", f"/jobs/{endless['id']}/events") as response:
         keyed.process.terminate()

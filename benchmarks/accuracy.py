@@ -1,40 +1,60 @@
-"""The default network beside CatBoost, on public tables."""
+"""The default network's accuracy and training time on public tables, beside CatBoost's."""
 
-from pathlib import Path
+import statistics
 
-from catboost import CatBoostClassifier, CatBoostRegressor
-
-from benchmarks.comparing import timed
-from benchmarks.public import Table, public_tables, show_ratios, show_row
+from benchmarks.support.context import BenchmarkContext
+from benchmarks.support.public_data import PublicTable, print_error_ratios, public_tables
+from benchmarks.support.timing import print_row, timed
 from tests.support.api import Api
-from tests.support.processes import serve
 
 
-def by_gradfit(api: Api, table: Table) -> tuple[float, float]:
-    content = table.train.to_csv(index=False)
-    seconds, job = timed(lambda: api.train(api.upload(content), table.target, **table.job("mlp")))
-    return seconds, table.error_of(api, job)
-
-
-def by_catboost(table: Table) -> tuple[float, float]:
-    x, x_test = (rows.drop(columns=table.target) for rows in (table.train, table.test))
-    words = x.select_dtypes(exclude=["number", "bool"]).columns.tolist()
-    x, x_test = (rows.fillna(dict.fromkeys(words, "NA")) for rows in (x, x_test))
-    kind = CatBoostClassifier if table.classify else CatBoostRegressor
-    model = kind(cat_features=words, verbose=0, allow_writing_files=False)
-    seconds, _ = timed(lambda: model.fit(x, table.train[table.target]))
-    return seconds, table.error((model.predict_proba if table.classify else model.predict)(x_test))
-
-
-def accuracy(folder: Path, _: float) -> None:
+def accuracy(context: BenchmarkContext) -> None:
     """Test error and seconds of the default mlp, over HTTP, against default CatBoost."""
-    ratios, our_total, their_total = [], 0.0, 0.0
-    show_row("table", "gradfit", "CatBoost", "ratio", "seconds", "CatBoost")
-    with serve(folder) as server:
+    peer_headings = ["CatBoost", "seconds", "error ratio"] if context.with_peers else []
+    print_row("table", "error", "seconds", *peer_headings)
+    errors, ratios = [], []
+    total_seconds = peer_total_seconds = 0.0
+    with context.start("serve") as server:
         for table in public_tables():
-            (ours, error), (theirs, peer) = by_gradfit(server.api, table), by_catboost(table)
-            ratios.append(error / peer)
-            our_total, their_total = our_total + ours, their_total + theirs
-            show_row(table.name, error, peer, error / peer, ours, theirs)
-    show_ratios(ratios)
-    print(f"  time: {our_total:.1f} s against {their_total:.1f} s, {our_total / their_total:.2f}")
+            seconds, error = _train_gradfit(server.api, table)
+            total_seconds += seconds
+            errors.append(error)
+            cells = [error, seconds]
+            if context.with_peers:
+                peer_seconds, peer_error = _train_catboost(table)
+                peer_total_seconds += peer_seconds
+                ratios.append(error / peer_error)
+                cells += [peer_error, peer_seconds, ratios[-1]]
+            print_row(table.name, *cells)
+    if context.with_peers:
+        print_error_ratios(ratios)
+        time_ratio = total_seconds / peer_total_seconds
+        print(f"  time: {total_seconds:.1f} s against {peer_total_seconds:.1f} s, {time_ratio:.2f}")
+    else:
+        print(f"  error: geometric mean {statistics.geometric_mean(errors):.4g}")
+        print(f"  time: {total_seconds:.1f} s")
+
+
+def _train_gradfit(api: Api, table: PublicTable) -> tuple[float, float]:
+    """The seconds from upload to finished job, and the test error."""
+    content = table.train.to_csv(index=False)
+    settings = table.job_settings("mlp")
+    seconds, job = timed(lambda: api.train(api.upload(content), table.target, **settings))
+    return seconds, table.model_error(api, job)
+
+
+def _train_catboost(table: PublicTable) -> tuple[float, float]:
+    """The seconds of `fit`, and the test error."""
+    from catboost import CatBoostClassifier, CatBoostRegressor  # not needed under --no-peers
+
+    x_train = table.train.drop(columns=table.target)
+    x_test = table.test.drop(columns=table.target)
+    categories = x_train.select_dtypes(exclude=["number", "bool"]).columns.tolist()
+    # CatBoost refuses a missing value in a category.
+    fillers = dict.fromkeys(categories, "NA")
+    x_train, x_test = x_train.fillna(fillers), x_test.fillna(fillers)
+    estimator = CatBoostClassifier if table.is_classification else CatBoostRegressor
+    model = estimator(cat_features=categories, verbose=0, allow_writing_files=False)
+    seconds, _ = timed(lambda: model.fit(x_train, table.train[table.target]))
+    predict = model.predict_proba if table.is_classification else model.predict
+    return seconds, table.error(predict(x_test))

@@ -1,61 +1,82 @@
-"""The same jobs on this machine's CPU and on its first CUDA card, through HTTP."""
+"""The same jobs on the CPU and on the first CUDA card."""
 
-import io
 import os
-import statistics
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from benchmarks.comparing import timed
-from benchmarks.data import scaled
-from benchmarks.public import public_tables, show_ratios, show_row
-from benchmarks.wide import shapes
+from benchmarks.support.context import DEFAULT_MLP, LINEAR, BenchmarkContext
+from benchmarks.support.public_data import print_error_ratios, public_tables
+from benchmarks.support.synthetic_data import (
+    as_arrow_file,
+    mixed_table,
+    multiclass_table,
+    numeric_table,
+)
+from benchmarks.support.timing import print_row, timed_median
 from tests.support.api import Api
-from tests.support.processes import serve
 
-DEVICES = ("cpu", "cuda")
-# A job is repeated until one of these is reached.
-MOST_REPEATS, ENOUGH_SECONDS = 3, 2.0
-NETWORK = {"model": {"type": "mlp"}}
-PLAIN = {
+MAX_REPEATS = 3
+ENOUGH_SECONDS = 2.0
+LINEAR_JOB = {"model": LINEAR}
+DEFAULT_MLP_JOB = {"model": DEFAULT_MLP}
+PLAIN_MLP_JOB = {
     "model": {"type": "mlp", "hidden": [128, 128]},
     "training": {"optimizer": "adam", "epochs": 5, "batch_size": 256},
 }
-NUMBERS = partial(shapes.numbers, features=50)
-CASES: list[tuple[str, Callable[[int], pd.DataFrame], list[int], dict[str, Any]]] = [
-    ("default mlp", shapes.mixed, [300, 3000, 30_000, 300_000], NETWORK),
-    ("plain mlp", partial(shapes.numbers, features=32), [5000, 50_000], PLAIN),
-    ("least squares", NUMBERS, [20_000, 1_000_000], {}),
-    ("with levels", shapes.mixed, [100_000, 1_000_000], {}),
-    ("logistic", lambda rows: NUMBERS(rows).eval("y = y > 0"), [100_000, 1_000_000], {}),
-    ("100 classes", partial(shapes.classes, count=100), [10_000, 100_000], {}),
+
+
+class Workload(NamedTuple):
+    """A kind of job, and the sizes of table at which it is timed."""
+
+    name: str
+    make_table: Callable[[int], pd.DataFrame]
+    sizes: list[int]
+    settings: dict[str, Any]
+
+
+def _binary_table(rows: int) -> pd.DataFrame:
+    table = numeric_table(rows, 50)
+    return table.assign(y=table.y > 0)
+
+
+WORKLOADS = [
+    Workload("default mlp", mixed_table, [300, 3000, 30_000, 300_000], DEFAULT_MLP_JOB),
+    Workload("plain mlp", partial(numeric_table, features=32), [5000, 50_000], PLAIN_MLP_JOB),
+    Workload("least squares", partial(numeric_table, features=50), [20_000, 1_000_000], LINEAR_JOB),
+    Workload("with levels", mixed_table, [100_000, 1_000_000], LINEAR_JOB),
+    Workload("logistic", _binary_table, [100_000, 1_000_000], LINEAR_JOB),
+    Workload("100 classes", partial(multiclass_table, classes=100), [10_000, 100_000], LINEAR_JOB),
 ]
 
 
-def devices(folder: Path, scale: float) -> None:
-    """Seconds from submission to a finished job, with each device's validation or test error."""
-    with serve(folder, CUDA_VISIBLE_DEVICES=0) as server:
+def devices(context: BenchmarkContext) -> None:
+    """Seconds from submission to a finished job, and the card's error over the CPU's."""
+    with context.start("serve", CUDA_VISIBLE_DEVICES=0) as server:
         api = server.api
         assert "cuda" in api.read("/workers")["items"][0]["devices"], "there is no CUDA card"
-        show_row("job", "rows", *DEVICES, "ratio", "auto", "error")
-        for name, make, sizes, settings in CASES:
+        print_row("job", "rows", "cpu", "cuda", "ratio", "auto", "error")
+        for name, make_table, sizes, settings in WORKLOADS:
             for rows in sizes:
-                make(scaled(rows, scale)).to_feather(content := io.BytesIO())
-                _compare(api, name, api.upload(content.getvalue()), "y", settings, _validation_loss)
+                dataset = api.upload(as_arrow_file(make_table(context.scaled(rows))))
+                _compare_devices(api, name, dataset, "y", settings, _validation_error)
         if "GRADFIT_TEST_DATA" in os.environ:
-            ratios = []
-            for table in public_tables():
-                job, error = table.job("mlp"), partial(table.error_of, api)
-                dataset = api.upload(table.train)
-                ratios.append(_compare(api, table.name, dataset, table.target, job, error))
-            show_ratios(ratios)
+            _compare_on_public_tables(api)
 
 
-def _compare(
+def _compare_on_public_tables(api: Api) -> None:
+    ratios = []
+    for table in public_tables():
+        dataset = api.upload(table.train)
+        settings = table.job_settings("mlp")
+        error_of = partial(table.model_error, api)
+        ratios.append(_compare_devices(api, table.name, dataset, table.target, settings, error_of))
+    print_error_ratios(ratios)
+
+
+def _compare_devices(
     api: Api,
     name: str,
     dataset: dict[str, Any],
@@ -63,25 +84,27 @@ def _compare(
     settings: dict[str, Any],
     error_of: Callable[[dict[str, Any]], float],
 ) -> float:
-    """Return the card's error as a share of the CPU's."""
+    """Print one job's row of the table, and return the card's error as a share of the CPU's."""
 
     def measure(device: str) -> tuple[float, float]:
-        training, runs = settings.get("training", {}) | {"device": device}, []
-        while len(runs) < MOST_REPEATS and sum(runs) < ENOUGH_SECONDS:
-            seconds, job = timed(
-                lambda: api.train(dataset, target, **settings | {"training": training})
-            )
-            runs.append(seconds)
-        return statistics.median(runs), error_of(job)
+        training = settings.get("training", {}) | {"device": device}
+        on_device = settings | {"training": training}
+        train = partial(api.train, dataset, target, **on_device)
+        seconds, job = timed_median(train, MAX_REPEATS, ENOUGH_SECONDS)
+        return seconds, error_of(job)
 
-    (cpu, cpu_error), (cuda, cuda_error) = map(measure, DEVICES)
+    cpu_seconds, cpu_error = measure("cpu")
+    cuda_seconds, cuda_error = measure("cuda")
+    # This job is submitted only to see which device the server chooses for it.
     automatic = api.submit(dataset, target, **settings)
     api.post(f"/jobs/{automatic['id']}/cancel")
-    ratio = cuda_error / cpu_error
-    show_row(name, f"{dataset['rows']:,}", cpu, cuda, cpu / cuda, automatic["device"], ratio)
-    return ratio
+    speedup = cpu_seconds / cuda_seconds
+    error_ratio = cuda_error / cpu_error
+    rows = f"{dataset['rows']:,}"
+    print_row(name, rows, cpu_seconds, cuda_seconds, speedup, automatic["device"], error_ratio)
+    return error_ratio
 
 
-def _validation_loss(job: dict[str, Any]) -> float:
+def _validation_error(job: dict[str, Any]) -> float:
     scores = job["metrics"]["validation"]
     return scores.get("rmse") or scores["log_loss"]

@@ -1,81 +1,75 @@
-"""Storing and reading a loss history on SQLite. Each side calls its own storage code in process."""
+"""Storing and reading a long loss history on SQLite, beside MLflow.
 
-import json
-import sys
+gradfit stores losses only as a job trains, so each side runs gradient descent on a tiny table and
+keeps every epoch's loss. gradfit is timed over HTTP, and also keeps each epoch's gradient and
+weights. MLflow's client writes straight to its database, in the largest batches that it allows.
+"""
+
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from contextlib import ExitStack
 
-from benchmarks.apart import apart
-from benchmarks.comparing import Contender, Verdict, compare, timed
-from benchmarks.data import random, scaled, write_table
 from benchmarks.peers.environments import NO_TELEMETRY, python_of
-from models.history import Record
-from service.db.engine import Database
-from service.db.tables import Job
-from service.jobs.history import add_records, drop_records_after, read_history
-from service.settings import Settings
-from tests.support.processes import serve
+from benchmarks.support.comparison import Contender, Verdict, compare
+from benchmarks.support.context import LINEAR, BenchmarkContext
+from benchmarks.support.subprocesses import timed_process
+from benchmarks.support.synthetic_data import write_csv
+from benchmarks.support.timing import timed
 
-LOSSES = 10_000
+EPOCHS = 10_000
+LEARNING_RATE = 0.001
+TARGET = 10
 MLFLOW_VARIABLES = NO_TELEMETRY | {"MLFLOW_LOGGING_LEVEL": "ERROR"}
 
 
-def history(folder: Path, scale: float) -> list[Verdict]:
-    """A loss history on SQLite. gradfit keeps a gradient norm and a rate with each loss."""
-    losses = random.exponential(size=scaled(LOSSES, scale)).tolist()
-    (folder / "losses.json").write_text(json.dumps(losses))
-    write_table(path := folder / "table.csv", 100, 3)
-    with serve(folder) as server:
-        job = server.api.train(server.api.upload(path), "y")
+def history(context: BenchmarkContext) -> list[Verdict]:
+    """A job of many tiny epochs, and a request for all of its losses."""
+    epochs = context.scaled(EPOCHS)
+    path = context.folder / "table.csv"
+    write_csv(path, 100, 3)
+    settings = {
+        "model": LINEAR | {"init": 0},
+        "preprocessing": {"scaling": "none"},
+        "validation": {"fraction": 0},
+        "training": {
+            "optimizer": "sgd",
+            "batch_size": "full",
+            "epochs": epochs,
+            "learning_rate": LEARNING_RATE,
+        },
+    }
+    with context.start("serve") as server:
+        api = server.api
+        dataset = api.upload(path)
+        jobs = []
 
-        def over_http() -> tuple[float, list[float]]:
-            seconds, items = timed(lambda: server.api.history(job, limit=LOSSES))
+        def store() -> tuple[float, None]:
+            seconds, job = timed(lambda: api.train(dataset, "y", **settings))
+            jobs.append(job)
+            return seconds, None
+
+        def read() -> tuple[float, list[float]]:
+            seconds, items = timed(lambda: api.history(jobs[-1], limit=EPOCHS))
             return seconds, [item["train_loss"] for item in items]
 
-        def measure(work: str, function: str, *beside: Contender) -> list[Verdict]:
-            peer = python_of("mlflow"), f"benchmarks.peers.tracking:{function}", folder
-            with (
-                apart(sys.executable, f"{__name__}:{function}", folder, job["id"]) as ours,
-                apart(*peer, variables=MLFLOW_VARIABLES) as theirs,
-            ):
+        def measure(
+            work: str, run: Callable, peer_function: str, *arguments: object
+        ) -> list[Verdict]:
+            with ExitStack() as stack:
+                others = []
+                if context.with_peers:
+                    others.append(_start_mlflow(stack, peer_function, context.folder, *arguments))
+                gradfit = Contender("gradfit", run, server.process.pid)
                 return compare(
-                    f"{work} {len(losses):,} losses",
-                    Contender("gradfit", ours.run, ours.pid),
-                    [*beside, Contender("MLflow", theirs.run, theirs.pid, 10)],
-                    repeats=3,
-                    tolerance=0,
+                    f"{work} {epochs:,} losses", gradfit, others, repeats=3, tolerance=1e-6
                 )
 
-        http = Contender("gradfit, over HTTP", over_http, server.process.pid)
-        return measure("Storing", "store") + measure("Reading", "read", http)
+        verdicts = measure("Training and storing", store, "store", epochs, LEARNING_RATE)
+        return verdicts + measure("Reading", read, "read")
 
 
-@cache
-def _database(folder: str) -> Database:
-    return Database(Settings(data_dir=Path(folder, "data")))
-
-
-def store(folder: str, job_id: str) -> Callable[[], object]:
-    losses = json.loads(Path(folder, "losses.json").read_text())
-    records = [
-        Record(loss, loss / 3, epoch=epoch, learning_rate=0.01)
-        for epoch, loss in enumerate(losses, 1)
-    ]
-    with _database(folder).begin() as session:
-        drop_records_after(session, job_id, 0)
-
-    def work() -> None:
-        with _database(folder).begin() as session:
-            add_records(session, job_id, records)
-
-    return work
-
-
-def read(folder: str, job_id: str) -> Callable[[], object]:
-    def work() -> list[float]:
-        with _database(folder).begin() as session:
-            page = read_history(session, session.get_one(Job, job_id), "epoch", 0, LOSSES)
-        return [item["train_loss"] for item in page["items"]]
-
-    return work
+def _start_mlflow(stack: ExitStack, function: str, *arguments: object) -> Contender:
+    name = f"benchmarks.peers.mlflow_history:{function}"
+    process = stack.enter_context(
+        timed_process(python_of("mlflow"), name, *arguments, variables=MLFLOW_VARIABLES)
+    )
+    return Contender("MLflow, in process", process.run, process.pid, TARGET)

@@ -1,1 +1,1 @@
-"""The tools that gradfit is measured against. Each has an environment of its own."""
+"""The tools that gradfit is measured against."""

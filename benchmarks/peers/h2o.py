@@ -1,4 +1,4 @@
-"""H2O-3 by its REST API, since its Python client would add sleeps between polls."""
+"""A small client of H2O-3's REST API. H2O's own would add long sleeps between its polls."""
 
 import json
 import time
@@ -11,23 +11,34 @@ POLL_SECONDS = 0.002
 PARSE_SETTINGS = ("parse_type", "separator", "number_columns", "check_header", "chunk_size")
 
 
-def trip(api: Api, csv: Iterable[bytes], row: dict[str, float]) -> list[float]:
-    _import(api, "table", csv)
+def first_prediction(api: Api, csv: Iterable[bytes], row: dict[str, float]) -> list[float]:
+    """Upload a CSV, fit least squares, and predict for one row."""
+    _upload(api, "table", csv)
     settings = {"training_frame": "table", "response_column": "y", "lambda": 0}
     job = _post(api, "/3/ModelBuilders/glm", model_id="linear", family="gaussian", **settings)
-    while (status := api.read(job["job"]["key"]["URL"])["jobs"][0]["status"]) != "DONE":
-        assert status in ("CREATED", "RUNNING"), status
-        time.sleep(POLL_SECONDS)
-    _import(api, "row", [f"{','.join(row)}\n{','.join(map(str, row.values()))}\n".encode()])
+    _wait(api, job["job"]["key"]["URL"])
+    header = ",".join(row)
+    values = ",".join(map(str, row.values()))
+    _upload(api, "row", [f"{header}\n{values}\n".encode()])
     _post(api, "/3/Predictions/models/linear/frames/row", predictions_frame="answer")
     return api.read("/3/Frames/answer/light")["frames"][0]["columns"][0]["data"]
 
 
-def forget(api: Api) -> None:
+def delete_all(api: Api) -> None:
+    """Delete every frame and model."""
     body(api.delete("/3/DKV"))
 
 
-def _import(api: Api, name: str, csv: Iterable[bytes]) -> None:
+def _wait(api: Api, job_url: str) -> None:
+    while True:
+        status = api.read(job_url)["jobs"][0]["status"]
+        if status == "DONE":
+            return
+        assert status in ("CREATED", "RUNNING"), status
+        time.sleep(POLL_SECONDS)
+
+
+def _upload(api: Api, name: str, csv: Iterable[bytes]) -> None:
     body(api.post("/3/PostFile.bin", params={"destination_frame": f"{name}.csv"}, content=csv))
     source = json.dumps([f"{name}.csv"])
     setup = _post(api, "/3/ParseSetup", source_frames=source, check_header=1)

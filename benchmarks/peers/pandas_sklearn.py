@@ -13,12 +13,15 @@ app = FastAPI()
 model = LinearRegression()
 
 
-class Rows(BaseModel):
+class RowsBody(BaseModel):
+    """The body of a request for predictions."""
+
     rows: list[dict[str, float]]
 
 
 @app.post("/constant")
 async def constant() -> dict[str, list[float]]:
+    """A route that does no work, and so shows the most that FastAPI can serve."""
     return {"predictions": [0.0]}
 
 
@@ -28,14 +31,16 @@ async def train(request: Request) -> None:
 
 
 @app.post("/predict")
-def predict(request: Rows) -> dict[str, list[float]]:
+def predict(request: RowsBody) -> dict[str, list[float]]:
     return {"predictions": model.predict(pd.DataFrame(request.rows)).tolist()}
 
 
-def trip(path: str, row: str) -> Callable[[], object]:
+def first_prediction(path: str, row: str) -> Callable[[], object]:
+    """Read a CSV, fit least squares, and predict for one row, all in this process."""
+
     def work() -> list[float]:
         _fit(path)
-        return predict(Rows(rows=[json.loads(row)]))["predictions"]
+        return predict(RowsBody(rows=[json.loads(row)]))["predictions"]
 
     return work
 

@@ -19,7 +19,8 @@ from tests.support.tables import homes
 pytestmark = pytest.mark.one_database
 
 HOUSES = Path(__file__).parents[2] / "examples/houses.csv"
-KEY, PREDICT_KEY = "a-key-for-the-dashboard", "only-for-predictions"
+KEY = "a-key-for-the-dashboard"
+PREDICT_KEY = "only-for-predictions"
 MARKUP = "\"'><i id=injected>{{7*7}}</i>"
 SHELL = "'$(touch injected)`touch injected`\\"
 
@@ -42,6 +43,7 @@ def press(page, name):
 
 
 def drop(page, name, text):
+    """Drop a file with this name and content on the first page."""
     page.goto("/")
     transfer = page.evaluate_handle(
         "([name, text]) => { const t = new DataTransfer(); t.items.add(new File([text], name));"
@@ -52,16 +54,23 @@ def drop(page, name, text):
 
 
 def train(page, target, **fields):
+    """Submit a dataset's form. Each keyword is the start of a field's label."""
     page.get_by_label("Column to predict").select_option(target)
-    for summary in page.locator("details:not([open]) > summary").all()[::-1] if fields else ():
-        summary.click()
+    if fields:
+        # Opening a section takes it out of the matches, so they are opened from the last.
+        for summary in reversed(page.locator("details:not([open]) > summary").all()):
+            summary.click()
     for label, value in fields.items():
         field = page.get_by_label(re.compile(f"^{label}"))
-        field.select_option(value) if label == "Optimizer" else field.fill(value)
+        if label == "Optimizer":
+            field.select_option(value)
+        else:
+            field.fill(value)
     press(page, "Train")
 
 
 def run_command(page, folder):
+    """Run the `curl` command that the page shows, and return the server's answer."""
     command = page.locator("#curl").text_content()
     environment = os.environ | {"GRADFIT_API_KEY": KEY, "no_proxy": "*"}
     return json.loads(subprocess.check_output(["sh", "-c", command], cwd=folder, env=environment))
@@ -90,7 +99,10 @@ def test_from_a_key_and_a_file_to_a_prediction(browser, keyed, tmp_path):
         row = {"area": 120, "rooms": 4, "age": 10, "district": "north", "garden": "yes"}
         for name, value in row.items():
             field = page.get_by_label(re.compile(rf"^{name}\b"))
-            field.fill(str(value)) if isinstance(value, int) else field.select_option(label=value)
+            if isinstance(value, int):
+                field.fill(str(value))
+            else:
+                field.select_option(label=value)
         page.get_by_label(re.compile("^area")).press("Enter")
         (job,) = keyed.api.read("/jobs")["items"]
         (expected,) = keyed.api.predict(job, [row])["predictions"]
@@ -99,7 +111,7 @@ def test_from_a_key_and_a_file_to_a_prediction(browser, keyed, tmp_path):
         press(page, "Copy")
         assert page.evaluate("navigator.clipboard.readText()") == page.text_content("#curl")
 
-        # The event stream and the plot are let in by the cookie alone.
+        # The cookie alone must authorise the event stream and the plot.
         page.get_by_role("link", name="Its dataset").click()
         with page.expect_response(re.compile("/events")) as stream:
             train(page, "price", Optimizer="sgd", Epochs="1000000", Batch="8")

@@ -1,4 +1,4 @@
-"""The textbook runs, with the textbook's numbers."""
+"""Textbook examples of gradient descent, which must give their known values."""
 
 import numpy as np
 import pytest

@@ -7,7 +7,8 @@ import pytest
 
 pytestmark = pytest.mark.one_database
 
-# The highest power of x, or None where the columns are given; and the digits to reach.
+# For each problem: the polynomial's degree (None if its file has every column), and how many
+# digits of the worst coefficient must be correct.
 PROBLEMS = {
     "norris": (1, 12),
     "pontius": (2, 12),
@@ -21,6 +22,9 @@ PROBLEMS = {
     "wampler4": (5, 7.5),
     "wampler5": (5, 5.5),
 }
+# All of NIST's files have this layout.
+CERTIFIED_LINES = slice(30, 59)
+DATA_LINES = slice(60, None)
 
 
 @pytest.mark.parametrize("number", [float, Decimal], ids=["rounded_powers", "exact_powers"])
@@ -28,8 +32,9 @@ PROBLEMS = {
 def test_certified_digits(api, public_data, name, number):
     degree, target_digits = PROBLEMS[name]
     lines = (public_data / "nist" / f"{name}.dat").read_text().splitlines()
-    certified = {int(i): float(b) for i, b in re.findall(r"B(\d+) +(\S+)", "\n".join(lines[30:59]))}
-    rows = [list(map(number, line.split())) for line in lines[60:] if line.strip()]
+    estimates = re.findall(r"B(\d+) +(\S+)", "\n".join(lines[CERTIFIED_LINES]))
+    certified = {int(index): float(value) for index, value in estimates}
+    rows = [list(map(number, line.split())) for line in lines[DATA_LINES] if line.strip()]
     if degree:
         rows = [[y, *(x**power for power in range(1, degree + 1))] for y, x in rows]
     features = [f"x{index}" for index in range(1, len(rows[0]))]

@@ -1,4 +1,4 @@
-"""Each plot shows what it says that it shows."""
+"""The plots: each must show the right values, for the rows that its caption names."""
 
 import io
 import re
@@ -53,6 +53,7 @@ def texts(picture):
 
 
 def words(picture):
+    """All the text of an SVG, as one string."""
     return " ".join(texts(picture))
 
 
@@ -61,12 +62,13 @@ def of_model(job, plot):
 
 
 def points(picture):
+    """The x and the y coordinates of a scatter plot's markers, with y pointing up."""
     marks = picture.iterfind(".//*[@id='rows']//{*}use")
     return np.array([(float(mark.get("x")), -float(mark.get("y"))) for mark in marks]).T
 
 
 def assert_drawn(places, values):
-    """An axis may only scale and shift."""
+    """The coordinates must be the values, apart from the scale and offset of the axis."""
     assert np.corrcoef(places, values)[0, 1] == pytest.approx(1, abs=1e-9)
 
 
@@ -75,10 +77,8 @@ def test_every_plot_comes_as_png_at_the_width_and_in_the_theme_asked(api, regres
     for plot in ("loss-landscape", "predicted-actual", "residuals", "importance"):
         paths.append(of_model(regression, plot))
     paths += [of_model(classifier, plot) for plot in ("confusion-matrix", "roc")]
-    for path, query in [
-        *((path, {}) for path in paths),
-        ("/plots/loss", {"job_id": regression["id"]}),
-    ]:
+    queries = {path: {} for path in paths} | {"/plots/loss": {"job_id": regression["id"]}}
+    for path, query in queries.items():
         response = api.get(f"{path}.png", params={"width": 320, "theme": "dark", **query})
         image = Image.open(io.BytesIO(response.content)).convert("L")
         assert image.width == 640
@@ -111,7 +111,7 @@ def test_a_warm_start_is_plotted_on_the_rows_as_its_job_read_them(api):
     table.rent += 500 * (table.code == "7")
     table.loc[::10, "rent"] = -200
     first = api.train(api.upload(table, missing="-200"), "rent", **HELD_OUT)
-    # Here the codes are numbers, and the marker is a value.
+    # On its own, this upload reads the codes as numbers, and -200 as a value rather than missing.
     later = api.upload(table.query("code != 'x'"))
     job = api.train(later, "rent", warm_start=first["model_id"], **HELD_OUT)
     assert points(svg(api, of_model(job, "residuals"))).shape == (2, 35)
@@ -143,7 +143,8 @@ def test_roc_says_that_a_refitted_model_trained_on_its_rows(api, classifier):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_roc_curve_with_ties_is_scikit_learns(seed):
     random = np.random.default_rng(seed)
-    positive, scores = random.random(60) < 0.4, random.random(60).round(1)
+    positive = random.random(60) < 0.4
+    scores = random.random(60).round(1)
     expected = metrics.roc_curve(positive, scores, drop_intermediate=False)[:2]
     assert np.array(evaluation_charts.roc_curve(positive, scores)) == pytest.approx(
         np.array(expected)
@@ -240,7 +241,7 @@ def test_a_png_draws_the_letters_of_any_script(pair):
         canvas.axes.set_axis_off()
         canvas.title(letter)
 
-    # The placeholder for a missing letter is the same for a whole script.
+    # Missing letters of one script share a placeholder, so two would give the same image.
     assert len({render(PlotQuery(width=320), "png", draw, letter) for letter in pair}) == 2
 
 

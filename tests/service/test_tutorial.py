@@ -1,4 +1,4 @@
-"""The tutorial's commands, run as they are written, give its numbers and its pictures."""
+"""The tutorial: its commands, run as written, must give the numbers and pictures that it shows."""
 
 import os
 import re
@@ -18,6 +18,7 @@ PAGE = (ROOT / "docs/tutorial.md").read_text()
 PICTURES = ROOT / "docs/images/tutorial"
 # Each block of commands, with the text that follows it.
 STEPS = re.findall(r"```sh\n(.*?)```(.*?)(?=```sh|\Z)", PAGE, re.DOTALL)
+# A comma counts as a thousands separator, unless it looks like one between the numbers of a list.
 NUMBER = r"-?\d+(?:,\d{3}(?![\d.]\d\d))*(?:\.\d+)?(?:e[+-]?\d+)?"
 END_OF_STEP = "-- end of step --"
 
@@ -32,6 +33,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def printed(server, folder):
+    """The output of each step, from one shell that runs them all."""
     script = "".join(f"{commands}echo '{END_OF_STEP}'\n" for commands, _ in STEPS)
     ran = subprocess.run(
         ["bash", "-ec", script.replace("http://127.0.0.1:8000", server.url)],
@@ -53,6 +55,7 @@ def test_each_bold_number_is_printed_in_its_order_by_the_commands_above_it(print
     checked = 0
     for (_, text), output in zip(STEPS, printed, strict=True):
         assert '"detail"' not in output
+        # Each search consumes this iterator up to its match, which checks the numbers' order.
         unread = map(number, re.findall(rf"(?<![\w.]){NUMBER}(?!\w)", output))
         for quoted in map(number, re.findall(rf"\*\*({NUMBER})\*\*", text)):
             half_a_digit = Decimal("0.5").scaleb(quoted.as_tuple().exponent)

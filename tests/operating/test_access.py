@@ -1,3 +1,5 @@
+"""API keys, session cookies, and the refusal of other sites' requests."""
+
 import re
 import stat
 import time
@@ -25,17 +27,17 @@ PREDICT_KEY = "only-for-predictions"
         ({"Origin": "null"}, "cross_site"),
     ],
 )
-def test_a_web_page_cannot_drive_a_keyless_server(api, headers, code):
+def test_another_sites_page_cannot_call_a_keyless_server(api, headers, code):
     problem(api.post("/datasets", content="a,b\n1,2\n", headers=headers), 403, code)
 
 
 @pytest.mark.parametrize("host", ["localhost:8000", "LOCALHOST", "127.0.0.1:9", "[::1]:8000"])
-def test_its_own_pages_can(api, host):
+def test_a_keyless_servers_own_pages_may_call_it(api, host):
     assert api.get("/jobs", headers={"Host": host, "Origin": f"http://{host}"}).status_code == 200
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1", "gradfit.example"])
-def test_any_other_address_gets_a_key_that_is_kept_private_and_shown_once(tmp_path, host):
+def test_an_address_beyond_loopback_gets_a_key_that_is_kept_private_and_shown_once(tmp_path, host):
     first, second = (configure_access(Settings(host=host, data_dir=tmp_path)) for _ in range(2))
     assert first.key == second.key == (tmp_path / "api-key").read_bytes().strip()
     assert len(first.key) > 40
@@ -44,14 +46,15 @@ def test_any_other_address_gets_a_key_that_is_kept_private_and_shown_once(tmp_pa
     assert first.key.decode() not in second.greeting
 
 
-def cookie(access, token):
+def session_headers(access, token):
     return {b"host": b"gradfit.example", b"cookie": f"a=b; {access.cookie}={token}".encode()}
 
 
-def test_a_session_is_good_until_it_ends_and_for_one_key():
-    access, until = Access(b"key", b"predict"), int(time.time()) + 60
+def test_a_session_is_valid_until_it_expires_and_only_for_its_key():
+    access = Access(b"key", b"predict")
+    until = int(time.time()) + 60
     token = access.session(until)
-    access.check("/jobs", cookie(access, token))
+    access.check("/jobs", session_headers(access, token))
     for wrong in (
         access.session(until - 61),
         token.replace(str(until), str(until + 1)),
@@ -61,14 +64,16 @@ def test_a_session_is_good_until_it_ends_and_for_one_key():
         "",
     ):
         with pytest.raises(UnauthorizedError):
-            access.check("/jobs", cookie(access, wrong))
+            access.check("/jobs", session_headers(access, wrong))
     with pytest.raises(ForbiddenError, match="only ask for predictions"):
-        access.check("/jobs", cookie(access, token) | {b"authorization": b"Bearer predict"})
+        access.check(
+            "/jobs", session_headers(access, token) | {b"authorization": b"Bearer predict"}
+        )
 
 
 def test_a_session_counts_only_on_the_servers_own_pages():
     access = Access(b"key", None)
-    headers = cookie(access, access.session(time.time() + 60))
+    headers = session_headers(access, access.session(time.time() + 60))
     access.check("/jobs", headers | {b"origin": b"https://gradfit.example"})
     proxied = {b"origin": b"https://outer.example", b"sec-fetch-site": b"same-origin"}
     access.check("/jobs", headers | proxied)
@@ -77,27 +82,28 @@ def test_a_session_counts_only_on_the_servers_own_pages():
             access.check("/jobs", headers | {b"origin": origin, b"sec-fetch-site": b"same-site"})
 
 
-def test_the_two_keys(tmp_path):
+def test_the_api_key_may_do_anything_and_the_prediction_key_only_predict(tmp_path):
     with serve(tmp_path, predict_key=PREDICT_KEY, worker_slots=1) as server:
         key = re.search(r"shown this once: (\S+)", server.output)[1]
-        stranger = server.api
+        anonymous = server.api
         with Api(server.url, key) as owner, Api(server.url, PREDICT_KEY) as client:
             job = owner.train(owner.upload(homes()), "rent")
             assert client.predict_file(job, homes()) == owner.predict_file(job, homes())
             assert owner.get("/jobs", headers={"Host": "gradfit.example"}).status_code == 200
 
-            for path, operations in stranger.read("/openapi.json")["paths"].items():
+            for path, operations in anonymous.read("/openapi.json")["paths"].items():
                 for method, operation in operations.items():
                     address = re.sub(r"\{\w+\}", "x", path)
                     if "/health/" in path:
-                        assert stranger.request(method, address).status_code == 200
+                        assert anonymous.request(method, address).status_code == 200
                         continue
                     assert {"key": []} in operation["security"]
-                    problem(stranger.request(method, address), 401, "unauthorized")
+                    problem(anonymous.request(method, address), 401, "unauthorized")
                     refused = client.request(method, address).status_code == 403
-                    assert refused != bool(re.search("^/predict|^/v2|invocations$", path)), path
+                    is_prediction = bool(re.search("^/predict|^/v2|invocations$", path))
+                    assert refused != is_prediction, path
             for wrong in (f"Bearer {key}x", f"Basic {key}", "Bearer é".encode(), key):
-                refusal = stranger.get("/jobs", headers={"Authorization": wrong})
+                refusal = anonymous.get("/jobs", headers={"Authorization": wrong})
                 assert refusal.headers["www-authenticate"] == "Bearer"
     assert server.output.count(key) == 1
     assert PREDICT_KEY not in server.output

@@ -1,3 +1,5 @@
+"""The limits on uploads and predictions, and a disk that fills up."""
+
 import gzip
 import io
 import itertools
@@ -28,8 +30,10 @@ def small(tmp_path_factory):
         yield server
 
 
-def packed(write, rows):
-    write(pd.DataFrame({"a": ["the same long words " * 9] * rows, "b": 1}), file := io.BytesIO())
+def compressed(write, rows):
+    """A request with a file that is within the upload limit, but far larger once unpacked."""
+    file = io.BytesIO()
+    write(pd.DataFrame({"a": ["the same long words " * 9] * rows, "b": 1}), file)
     assert file.tell() < LIMITS["max_upload_bytes"]
     return {"content": file.getvalue()}
 
@@ -40,8 +44,8 @@ def packed(write, rows):
         (lambda: {"content": b"1\n" * 150_001}, "body_too_large"),
         (lambda: {"files": {"file": b"1\n" * 150_001}}, "body_too_large"),
         (lambda: {"content": gzip.compress(b"a,b\n" + b"1,2\n" * 10**7)}, "decoded_too_large"),
-        (lambda: packed(pd.DataFrame.to_parquet, 10**6), "decoded_too_large"),
-        (lambda: packed(pd.DataFrame.to_excel, 12_000), "decoded_too_large"),
+        (lambda: compressed(pd.DataFrame.to_parquet, 10**6), "decoded_too_large"),
+        (lambda: compressed(pd.DataFrame.to_excel, 12_000), "decoded_too_large"),
         (lambda: {"content": ("x," * 60 + "y\n") + ("1," * 60 + "2\n")}, "too_many_columns"),
         (lambda: {"content": f"a,b\n1,{'x' * 3000}\n"}, "cell_too_large"),
     ],
@@ -59,23 +63,26 @@ def test_a_chunked_body_is_cut_off_near_the_limit(small):
 
 
 def test_prediction_limits_and_a_cache_that_holds_one_model(small):
-    dataset, api = small.api.upload(homes()), small.api
-    rent, area = api.train(dataset, "rent"), api.train(dataset, "area")
+    api = small.api
+    dataset = api.upload(homes())
+    rent = api.train(dataset, "rent")
+    area = api.train(dataset, "area")
     rows = homes(2000).to_dict("records")
     problem(api.request_prediction(rent, rows), 413, "body_too_large")
     problem(api.request_prediction(rent, rows[:101]), 413, "too_many_rows")
-    answers = [api.predict(job, rows[:100]) for job in (rent, area, rent, area)]
-    assert answers[0] == answers[2] != answers[1] == answers[3]
+    results = [api.predict(job, rows[:100]) for job in (rent, area, rent, area)]
+    assert results[0] == results[2] != results[1] == results[3]
     # Only a model that was dropped from the cache needs its files again.
     for job in (rent, area):
         (small.data_dir / "files/models" / job["model_id"] / "model.json").unlink()
-    assert api.predict(area, rows[:100]) == answers[1]
+    assert api.predict(area, rows[:100]) == results[1]
     problem(api.request_prediction(rent, rows[:1]), 409, "files_missing")
 
 
 @pytest.fixture
 def tiny_disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
+    disk = tmp_path / "disk"
+    disk.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]
     if os.geteuid() != 0 or subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("a small disk cannot be mounted")
@@ -85,7 +92,8 @@ def tiny_disk(tmp_path):
 
 def test_a_full_disk_gives_clear_errors_and_corrupts_nothing(tmp_path, tiny_disk):
     with serve(tmp_path, data_dir=tiny_disk / "data", worker_slots=1) as server:
-        api, filler = server.api, tiny_disk / "filler"
+        api = server.api
+        filler = tiny_disk / "filler"
         dataset = api.upload(homes())
         job = api.train(dataset, "rent")
         problem(api.post("/datasets", content=b"a,b\n" + b"1,2\n" * 5 * 10**6), 507, "storage_full")
@@ -94,10 +102,8 @@ def test_a_full_disk_gives_clear_errors_and_corrupts_nothing(tmp_path, tiny_disk
             "model": {"type": "mlp", "hidden": [2048, 2048]},
             "training": {"epochs": 1, "learning_rate": 1e-5},
         }
-        assert (
-            api.wait(api.submit(dataset, "rent", **large), "failed")["error"]["code"]
-            == "storage_full"
-        )
+        failed = api.wait(api.submit(dataset, "rent", **large), "failed")
+        assert failed["error"]["code"] == "storage_full"
 
         with pytest.raises(OSError, match="No space"):
             filler.write_bytes(bytes(2**24))

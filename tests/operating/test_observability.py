@@ -1,3 +1,5 @@
+"""Logs, metrics, health checks, and errors as problems."""
+
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.api import problem
@@ -6,10 +8,8 @@ from tests.support.tables import homes
 
 
 def test_log_lines_carry_request_and_job_ids(server, api):
-    assert (
-        api.get("/jobs/none", headers={"X-Request-ID": "mine-1"}).headers["x-request-id"]
-        == "mine-1"
-    )
+    response = api.get("/jobs/none", headers={"X-Request-ID": "mine-1"})
+    assert response.headers["x-request-id"] == "mine-1"
     (line,) = eventually(
         lambda: [line for line in server.log() if line.get("request_id") == "mine-1"]
     )
@@ -27,20 +27,24 @@ def test_log_lines_carry_request_and_job_ids(server, api):
 def test_metrics_count_requests_by_route(api):
     def samples():
         families = text_string_to_metric_families(api.get("/metrics").text)
-        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+        return {
+            (sample.name, *sample.labels.values()): sample.value
+            for family in families
+            for sample in family.samples
+        }
 
-    missing = ("gradfit_request_seconds_count", "GET", "/models/{ref}", "404")
+    not_found = ("gradfit_request_seconds_count", "GET", "/models/{ref}", "404")
     before = samples()
     api.train(api.upload(homes()), "rent")
     for name in ("one", "two"):
         api.get(f"/models/{name}")
     after = samples()
-    assert after[missing] - before.get(missing, 0) == 2
+    assert after[not_found] - before.get(not_found, 0) == 2
     assert after["gradfit_jobs", "succeeded"] - before["gradfit_jobs", "succeeded"] == 1
     assert after["gradfit_slots", "cpu"] == 2
 
 
-def test_readiness_notices_broken_storage(server, api):
+def test_readiness_detects_broken_storage(server, api):
     assert api.read("/health/ready") == {"status": "ok"}
     probe = server.data_dir / "files" / ".ready"
     probe.unlink()

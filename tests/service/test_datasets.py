@@ -1,3 +1,5 @@
+"""Uploading, reading and deleting datasets."""
+
 import gzip
 import io
 import pickle
@@ -19,6 +21,7 @@ TABLE = (
 
 
 def files(server):
+    """Every stored dataset file, and every temporary file of the API."""
     folders = (server.data_dir / "files" / "datasets", *server.data_dir.glob("scratch/api_*"))
     return {path for folder in folders for path in folder.rglob("*")}
 
@@ -78,7 +81,7 @@ def test_a_form_larger_than_one_write(api):
     ]
 
 
-def test_overrides(api):
+def test_the_query_overrides_how_a_file_is_read(api):
     dataset = api.upload(
         "a|b\n1|7\n2|-1\n", delimiter="|", type="a:category", missing="-1", name="n"
     )
@@ -89,7 +92,7 @@ def test_overrides(api):
     assert "delimeter" in problem(api.post("/datasets?delimeter=;", content=TABLE), 422)["detail"]
 
 
-def test_pages(api):
+def test_a_list_comes_in_pages(api):
     ids = [api.upload(TABLE, name="paged")["id"] for _ in range(5)]
     first = api.read("/datasets", name="paged", limit=3)
     rest = api.read("/datasets", name="paged", limit=2, cursor=first["next_cursor"])
@@ -103,7 +106,9 @@ def test_a_files_name_is_only_a_label(server, api):
     assert list(server.folder.rglob("outside*")) == []
 
 
-class Trap:
+class CreatesFileWhenUnpickled:
+    """An object whose pickle shows whether anything has loaded it."""
+
     def __init__(self, path):
         self.path = path
 
@@ -111,8 +116,9 @@ class Trap:
         return (open, (str(self.path), "w"))
 
 
-def cut_parquet():
-    pd.DataFrame({"x": range(500)}).to_parquet(whole := io.BytesIO())
+def truncated_parquet():
+    whole = io.BytesIO()
+    pd.DataFrame({"x": range(500)}).to_parquet(whole)
     return whole.getvalue()[:-40]
 
 
@@ -122,7 +128,7 @@ def cut_parquet():
         ({"content": b""}, 422, "empty"),
         ({"content": b"a,b\n"}, 422, "no rows"),
         ({"content": b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n1 0 obj"}, 415, "PDF"),
-        ({"content": cut_parquet()}, 422, "Parquet"),
+        ({"content": truncated_parquet()}, 422, "Parquet"),
         ({"content": gzip.compress(TABLE.encode())[:-20]}, 422, "gzip"),
         ({"files": {"table": TABLE}}, 422, "`file`"),
         ({"files": [("file", TABLE), ("file", TABLE)]}, 422, "twice"),
@@ -147,13 +153,14 @@ def test_a_bad_upload_names_its_cause_and_leaves_nothing(
 
 @pytest.mark.parametrize("protocol", [0, 2, 5])
 def test_a_pickle_is_refused_unread(api, tmp_path, protocol):
-    content = pickle.dumps(Trap(tmp_path / "sprung"), protocol)
+    content = pickle.dumps(CreatesFileWhenUnpickled(tmp_path / "unpickled"), protocol)
     assert "pickle" in problem(api.post("/datasets", content=content), 415)["detail"]
-    assert not (tmp_path / "sprung").exists()
+    assert not (tmp_path / "unpickled").exists()
 
 
 def test_a_dropped_upload_leaves_nothing(server, api):
-    before, url = files(server), httpx.URL(server.url)
+    before = files(server)
+    url = httpx.URL(server.url)
     with socket.create_connection((url.host, url.port)) as connection:
         connection.sendall(
             b"POST /datasets HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999\r\n\r\na,b\n1,2\n"
@@ -163,7 +170,7 @@ def test_a_dropped_upload_leaves_nothing(server, api):
     assert "Traceback" not in server.output
 
 
-def test_a_client_that_has_closed_its_own_side_still_gets_a_quick_answer(server):
+def test_a_client_that_has_half_closed_still_gets_a_quick_response(server):
     url = httpx.URL(server.url)
     with socket.create_connection((url.host, url.port)) as connection:
         connection.sendall(b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")

@@ -15,14 +15,16 @@ KEY = "a-key-for-the-browser"
 
 
 @pytest.fixture(scope="module")
-def keyed(tmp_path_factory):
+def keyed_server(tmp_path_factory):
     with serve(tmp_path_factory.mktemp("keyed"), api_key=KEY) as server:
         yield server
 
 
 def operations(api):
     paths = api.read("/openapi.json")["paths"]
-    return {(m, path): operation for path in paths for m, operation in paths[path].items()}
+    return {
+        (method, path): operation for path in paths for method, operation in paths[path].items()
+    }
 
 
 def run_examples(api):
@@ -56,21 +58,20 @@ def run_examples(api):
                 api.wait(response.json())
 
 
-def test_every_route_has_a_summary_of_its_own(keyed):
-    for operation in operations(keyed.api).values():
+def test_every_route_has_a_summary_of_its_own(keyed_server):
+    for operation in operations(keyed_server.api).values():
         # FastAPI's default is the function's name in title case.
-        assert (
-            operation["summary"] != operation["summary"].title() or " " not in operation["summary"]
-        )
+        summary = operation["summary"]
+        assert summary != summary.title() or " " not in summary
 
 
-def test_every_example_runs_as_it_stands(keyed):
-    run_examples(keyed.api)
+def test_every_example_runs_as_it_stands(keyed_server):
+    run_examples(keyed_server.api)
 
 
-def test_swagger_ui_goes_from_a_key_to_a_prediction_with_no_other_host(keyed):
-    with chromium() as browser, visit(browser, keyed.url) as page:
-        page.goto(f"{keyed.url}/docs")
+def test_swagger_ui_goes_from_a_key_to_a_prediction_with_no_other_host(keyed_server):
+    with chromium() as browser, visit(browser, keyed_server.url) as page:
+        page.goto(f"{keyed_server.url}/docs")
         page.get_by_role("button", name="Authorize", exact=True).click()
         page.locator(".modal-ux input").fill(KEY)
         page.locator(".modal-ux button.authorize").click()
@@ -93,20 +94,24 @@ def test_swagger_ui_goes_from_a_key_to_a_prediction_with_no_other_host(keyed):
         assert (
             execute("/datasets", Path(__file__).parents[2] / "examples/houses.csv")["rows"] == 500
         )
-        job = keyed.api.wait(execute("/jobs"))
-        answer = execute("/predict")
-    assert answer["model_id"] == job["model_id"]
-    assert 900 < answer["predictions"][0] < 1200
+        job = keyed_server.api.wait(execute("/jobs"))
+        result = execute("/predict")
+    assert result["model_id"] == job["model_id"]
+    assert 900 < result["predictions"][0] < 1200
 
 
-def test_generated_requests_meet_no_5xx_and_no_reply_outside_the_schema(keyed, tmp_path):
-    run_examples(keyed.api)
+def test_generated_requests_meet_no_5xx_and_no_response_outside_the_schema(keyed_server, tmp_path):
+    run_examples(keyed_server.api)
     conformance = [
         f"{part}_conformance" for part in ("status_code", "content_type", "response_schema")
     ]
     checks = ",".join(["not_a_server_error", *conformance])
     examples = os.environ.get("GRADFIT_TEST_EXAMPLES", "4")
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{keyed.url}/openapi.json"]
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{keyed_server.url}/openapi.json",
+    ]
     command += ["--checks", checks, "--header", f"Authorization: Bearer {KEY}", "--seed", "0"]
     command += ["--max-examples", examples, "--phases", "examples,fuzzing", "--no-color"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)

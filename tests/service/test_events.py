@@ -19,19 +19,21 @@ def dataset(api):
 
 @pytest.fixture(scope="module")
 def long_job(api, dataset):
-    """Longer than two events."""
+    """A job whose history is too long for two events."""
     training = {"optimizer": "sgd", "epochs": 4_500, "learning_rate": 0.001}
     return api.train(dataset, "rent", training=training)
 
 
 def events(api, job, after=None, **query):
+    """The events of a job's stream as they arrive, each as a dict of its fields."""
     headers = {"Last-Event-ID": after} if after else {}
     with api.stream("GET", f"/jobs/{job['id']}/events", headers=headers, params=query) as response:
         assert response.headers["content-type"].startswith("text/event-stream")
         fields = {}
         for line in response.iter_lines():
             if line:
-                name, _, fields[name] = line.partition(": ")
+                name, _, value = line.partition(": ")
+                fields[name] = value
             elif "data" in fields:
                 yield {**fields, "data": json.loads(fields.pop("data"))}
 
@@ -46,6 +48,7 @@ def stored_losses(api, job):
 
 
 def until(stream, condition):
+    """The events up to and including the first whose data meets the condition."""
     received = []
     for event in stream:
         received.append(event)
@@ -71,8 +74,9 @@ def test_a_long_history_can_be_thinned_and_keeps_both_ends(api, long_job):
     assert losses(events(api, long_job, after="4051", points=10)) == stored[-1:]
 
 
-def test_a_reader_that_keeps_reconnecting_misses_nothing_of_a_running_job(api, dataset):
-    job, received = api.submit(dataset, "rent", **ENDLESS), [{"id": None, "data": {}}]
+def test_a_client_that_keeps_reconnecting_misses_nothing_of_a_running_job(api, dataset):
+    job = api.submit(dataset, "rent", **ENDLESS)
+    received = [{"id": None, "data": {}}]
     for _ in range(3):
         with closing(events(api, job, after=received[-1]["id"])) as stream:
             received += until(stream, lambda data: data["history"])

@@ -1,4 +1,4 @@
-"""Other systems' protocols and formats give the answers that /predict does."""
+"""Other systems' protocols and formats give the same predictions as /predict."""
 
 import io
 import json
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.one_database
 
 
 def as_arrays(frame):
-    """NaN for a missing number, and an empty string for missing text."""
+    """Each column as an array: a missing number is NaN, and missing text an empty string."""
     return {
         name: cells.to_numpy(float)
         if cells.dtype.kind in "fi"
@@ -37,10 +37,10 @@ def as_arrays(frame):
 def through_triton(server, name, frame, binary=True, **options):
     inputs = []
     for column, values in as_arrays(frame).items():
-        inputs.append(
-            triton.InferInput(column, values.shape, "BYTES" if values.dtype == object else "FP64")
-        )
-        inputs[-1].set_data_from_numpy(values, binary_data=binary)
+        datatype = "BYTES" if values.dtype == object else "FP64"
+        tensor = triton.InferInput(column, values.shape, datatype)
+        tensor.set_data_from_numpy(values, binary_data=binary)
+        inputs.append(tensor)
     with triton.InferenceServerClient(server.url.removeprefix("http://")) as client:
         return client.infer(name, inputs, **options)
 
@@ -66,23 +66,21 @@ def trained(api, public_data, request):
 
 
 def test_every_route_agrees(server, api, trained):
-    job, frame = (
-        trained[0],
-        trained[1][trained[0]["config"]["features"]][:300].reset_index(drop=True),
-    )
+    job, unseen = trained
+    frame = unseen[job["config"]["features"]][:300].reset_index(drop=True)
     words = frame.select_dtypes(exclude="number").columns
     frame.loc[0, words[-1]] = "never seen"
     frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.05)
-    records, split = (
-        json.loads(frame.to_json(orient=o, double_precision=15)) for o in ("records", "split")
-    )
+    records = json.loads(frame.to_json(orient="records", double_precision=15))
+    split = json.loads(frame.to_json(orient="split", double_precision=15))
     columns = {name: [row[name] for row in records] for name in frame}
-    frame.to_feather(arrow := io.BytesIO())
+    arrow = io.BytesIO()
+    frame.to_feather(arrow)
     invocations = f"/models/{job['name']}/invocations"
 
     expected = api.predict(job, records)
     key = "probabilities" if "classes" in expected else "predictions"
-    answers = [
+    results = [
         body(api.post("/predict", json={"model": job["name"], "columns": columns})),
         api.predict_file(job, frame),
         api.predict_file(job, arrow.getvalue()),
@@ -97,22 +95,15 @@ def test_every_route_agrees(server, api, trained):
             )
         ),
     ]
-    result = through_triton(server, job["name"], frame)
-    answers.append({name: result.as_numpy(name) for name in ("predictions", key)})
-    answers.append(
-        dict(
-            zip(
-                ("predictions", "probabilities"),
-                through_onnx(api, job, as_arrays(frame)),
-                strict=False,
-            )
-        )
-    )
+    from_triton = through_triton(server, job["name"], frame)
+    results.append({name: from_triton.as_numpy(name) for name in ("predictions", key)})
+    from_onnx = through_onnx(api, job, as_arrays(frame))
+    results.append(dict(zip(("predictions", "probabilities"), from_onnx, strict=False)))
     tolerance = 1e-10 if job["config"]["model"]["type"] == "linear" else 1e-4
-    for answer in answers:
-        assert_allclose(answer[key], expected[key], rtol=tolerance)
+    for result in results:
+        assert_allclose(result[key], expected[key], rtol=tolerance)
         if key == "probabilities":
-            assert list(answer["predictions"]) == expected["predictions"]
+            assert list(result["predictions"]) == expected["predictions"]
 
 
 def test_intervals_cover_unseen_rows_as_often_as_they_say(api, trained):
@@ -174,7 +165,8 @@ def test_tritons_client_reads_health_metadata_and_errors(server, api, rent):
         ("rooms", "FP64"),
         ("predictions", "FP64"),
     ]
-    frame, options = pd.DataFrame([ROW]), {"model_version": "1", "request_id": "r1"}
+    frame = pd.DataFrame([ROW])
+    options = {"model_version": "1", "request_id": "r1"}
     result = through_triton(
         server, "interchange", frame, False, parameters={"explain": True}, **options
     )
@@ -205,15 +197,14 @@ def test_tritons_client_reads_health_metadata_and_errors(server, api, rent):
         ("/models/{}/invocations", {"dataframe_split": {"data": None}}, "list"),
     ],
 )
-def test_misshapen_requests(api, rent, route, request_body, words):
+def test_a_malformed_request_is_refused_with_its_cause(api, rent, route, request_body, words):
     assert words in problem(api.post(route.format(rent["name"]), json=request_body), 422)["detail"]
 
 
 def repacked(bundle, name, change):
-    with (
-        zipfile.ZipFile(io.BytesIO(bundle)) as old,
-        zipfile.ZipFile(new := io.BytesIO(), "w") as archive,
-    ):
+    """The bundle, with `change` applied to the content of its file `name`."""
+    new = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(bundle)) as old, zipfile.ZipFile(new, "w") as archive:
         for part in old.namelist():
             archive.writestr(part, change(old.read(part)) if part == name else old.read(part))
     return new.getvalue()
@@ -222,14 +213,15 @@ def repacked(bundle, name, change):
 @pytest.mark.parametrize("kind", ["linear", "mlp"])
 def test_an_exported_bundle_imports_as_the_same_model(api, kind):
     job = api.train(api.upload(homes()), "rent", name=f"travels-{kind}", model={"type": kind})
-    exported, original = api.get(f"/models/{job['name']}/export"), api.model(job)
+    exported = api.get(f"/models/{job['name']}/export")
+    original = api.model(job)
     assert f'filename="travels-{kind}-1.gradfit.zip"' in exported.headers["content-disposition"]
     api.delete(f"/models/{job['name']}")
     imported = body(api.post("/models", files={"file": exported.content}), 201)
     changed = {field for field in original if original[field] != imported[field]}
     assert changed == {"id", "version", "job_id", "dataset_id", "created_at", "example"}
-    answer = api.predict_file({"model_id": imported["id"]}, homes(), interval=0.9)
-    assert np.sqrt(np.mean((answer["predictions"] - homes().rent) ** 2)) == pytest.approx(
+    result = api.predict_file({"model_id": imported["id"]}, homes(), interval=0.9)
+    assert np.sqrt(np.mean((result["predictions"] - homes().rent) ** 2)) == pytest.approx(
         job["metrics"]["train"]["rmse"], rel=1e-5
     )
 
@@ -269,7 +261,5 @@ def test_a_damaged_bundle_is_refused(api, rent, name, change, status):
 
 
 def test_a_pickle_is_not_a_model(api):
-    assert (
-        "never opened"
-        in problem(api.post("/models", content=pickle.dumps({"a": 1})), 415)["detail"]
-    )
+    response = api.post("/models", content=pickle.dumps({"a": 1}))
+    assert "never opened" in problem(response, 415)["detail"]

@@ -1,3 +1,5 @@
+"""The model registry: coefficients, names, versions and lineage."""
+
 import json
 
 import pandas as pd
@@ -15,7 +17,8 @@ def served_by(api, reference):
 
 def test_coefficients_are_in_the_columns_own_units_and_order(api):
     job = api.train(api.upload(homes()), "rent")
-    weights, model = api.coefficients(job), api.model(job)
+    weights = api.coefficients(job)
+    model = api.model(job)
     assert list(weights) == ["area", "district=centre", "district=north", "district=south", "rooms"]
     assert [(c["name"], c["type"]) for c in model["inputs"]] == [
         ("area", "number"),
@@ -35,7 +38,8 @@ def test_a_multiclass_model_has_an_equation_for_each_class(api):
 
 
 def test_names_and_versions(server, api):
-    dataset, ids = api.upload(homes()), []
+    dataset = api.upload(homes())
+    ids = []
     for _ in range(3):
         ids.append(api.train(dataset, "rent", name="rent.v")["model_id"])
         assert served_by(api, "rent.v") == ids[-1]
@@ -85,5 +89,5 @@ def test_a_model_shows_its_lineage_and_an_example_that_works(api):
     model = api.model(job)
     assert (model["lineage"]["job_id"], model["config"]) == (job["id"], job["config"])
     assert model["lineage"]["dataset"].items() <= dataset.items()
-    answer = body(api.post("/predict", json=model["example"]))
-    assert (answer["model_id"], answer["warnings"]) == (model["id"], [])
+    result = body(api.post("/predict", json=model["example"]))
+    assert (result["model_id"], result["warnings"]) == (model["id"], [])

@@ -1,3 +1,5 @@
+"""POST /predict: the forms that its input may take, and its errors."""
+
 import io
 import json
 
@@ -16,21 +18,22 @@ ROW = {"area": 70, "district": "north", "rooms": 2}
 
 @pytest.fixture(scope="module", params=["linear", "mlp"])
 def job(api, request):
-    settings = (
-        {"model": {"type": "mlp"}, "training": {"epochs": 20}} if request.param == "mlp" else {}
-    )
+    settings = {}
+    if request.param == "mlp":
+        settings = {"model": {"type": "mlp"}, "training": {"epochs": 20}}
     return api.train(api.upload(homes()), "rent", **settings)
 
 
-def test_every_way_of_asking_gives_the_same_answer(api, job):
+def test_every_form_of_input_gives_the_same_predictions(api, job):
     table = homes(3000)
     shuffled = table[table.columns[::-1]].assign(extra="ignored")
-    shuffled.to_parquet(parquet := io.BytesIO())
-    shuffled.to_feather(arrow := io.BytesIO())
+    parquet, arrow = io.BytesIO(), io.BytesIO()
+    shuffled.to_parquet(parquet)
+    shuffled.to_feather(arrow)
     by_rows = api.predict(job, table.drop(columns="rent").to_dict("records"))
     assert (by_rows["model_id"], by_rows["warnings"]) == (job["model_id"], [])
     assert "classes" not in by_rows
-    answers = [
+    results = [
         api.predict(job, shuffled.to_dict("records")),
         body(
             api.post(
@@ -45,8 +48,8 @@ def test_every_way_of_asking_gives_the_same_answer(api, job):
             api.post("/predict", params={"model": job["model_id"]}, files={"file": table.to_csv()})
         ),
     ]
-    for answer in answers:
-        assert answer["predictions"] == pytest.approx(by_rows["predictions"], rel=1e-6)
+    for result in results:
+        assert result["predictions"] == pytest.approx(by_rows["predictions"], rel=1e-6)
     alone = api.predict(job, table[-1:].to_dict("records"))["predictions"]
     assert alone == pytest.approx(by_rows["predictions"][-1:], rel=1e-5)
 
@@ -58,17 +61,17 @@ def test_numbers_however_they_are_written(api, job):
 
 
 def test_null_is_imputed_with_a_warning(api, job):
-    answer = api.predict(job, [ROW | {"area": area} for area in (None, "", homes().area.mean())])
-    assert answer["predictions"] == pytest.approx([answer["predictions"][2]] * 3, rel=1e-5)
-    assert "'area'" in warning(answer, "imputed")
+    result = api.predict(job, [ROW | {"area": area} for area in (None, "", homes().area.mean())])
+    assert result["predictions"] == pytest.approx([result["predictions"][2]] * 3, rel=1e-5)
+    assert "'area'" in warning(result, "imputed")
 
 
 def test_an_unseen_level_is_neutral_and_named(api, job):
-    answer = api.predict(job, [ROW | {"district": name} for name in ("north", "moon", "centre")])
-    north, moon, centre = answer["predictions"]
+    result = api.predict(job, [ROW | {"district": name} for name in ("north", "moon", "centre")])
+    north, moon, centre = result["predictions"]
     assert north < moon < centre
-    assert "'district'" in warning(answer, "unseen_level")
-    assert "'moon'" in warning(answer, "unseen_level")
+    assert "'district'" in warning(result, "unseen_level")
+    assert "'moon'" in warning(result, "unseen_level")
 
 
 def test_a_body_of_no_declared_length(api, job):
@@ -98,21 +101,21 @@ def test_no_rows(api, job):
         ({}, "invalid_request", None),
     ],
 )
-def test_bad_input_is_placed(api, job, fields, code, place):
+def test_bad_input_is_refused_with_its_row_and_column(api, job, fields, code, place):
     refusal = problem(api.post("/predict", json={"model": job["model_id"], **fields}), 422, code)
-    assert [(error["row"], error["column"]) for error in refusal["errors"]] == [place] * bool(place)
+    expected = [place] if place else []
+    assert [(error["row"], error["column"]) for error in refusal["errors"]] == expected
 
 
-def test_bad_cells_in_a_file_are_placed(api, job):
+def test_a_bad_cell_in_a_file_is_refused_with_its_row_and_column(api, job):
     content = "area,district,rooms\n70,north,2\nabc,north,2\n"
-    (error,) = problem(
-        api.post("/predict", content=content, params={"model": job["model_id"]}), 422
-    )["errors"]
+    response = api.post("/predict", content=content, params={"model": job["model_id"]})
+    (error,) = problem(response, 422)["errors"]
     assert (error["row"], error["column"], error["value"]) == (1, "area", "abc")
     assert "line 3" in error["message"].lower()
 
 
-def test_a_bare_nan(api, job):
+def test_nan_in_json_is_refused_with_advice_to_write_null(api, job):
     content = '{"model": "m", "rows": [{"area": NaN}]}'
     assert "null" in problem(api.post("/predict", content=content), 400, "invalid_json")["detail"]
 
@@ -135,9 +138,9 @@ def test_an_overflow_is_an_error_not_a_null(api):
 )
 def test_labels_keep_their_type(api, classes):
     job = api.train(api.upload({"x": [5, 6, 0.5, 1], "y": np.repeat(classes[::-1], 2)}), "y")
-    answer = api.predict(job, [{"x": 0}, {"x": 9}])
-    assert repr(answer["classes"]) == repr(answer["predictions"]) == repr(classes)
-    assert np.sum(answer["probabilities"], axis=1) == pytest.approx([1, 1])
+    result = api.predict(job, [{"x": 0}, {"x": 9}])
+    assert repr(result["classes"]) == repr(result["predictions"]) == repr(classes)
+    assert np.sum(result["probabilities"], axis=1) == pytest.approx([1, 1])
     assert api.coefficients(job)["x"] > 0
 
 
@@ -151,7 +154,7 @@ def test_dates_and_booleans(api):
         [110], abs=1e-3
     )
     assert "'day'" in warning(api.predict(job, [{"day": None, "open": False}]), "imputed")
-    # So many to convert that they leave the event loop.
+    # There are so many values to convert that the request goes to a pool process.
     many = [rows[0], {"day": " 2023-03-02", "open": "Y"}] * 600
     assert api.predict(job, many)["predictions"] == pytest.approx([110] * 1200, abs=1e-3)
     refusal = problem(api.request_prediction(job, [*many, rows[0] | {"day": "soon"}]), 422)
@@ -167,9 +170,9 @@ def test_the_training_file_gives_the_training_metrics(api, public_data):
     )
 
     churn = api.train(api.upload(public_data / "telco.csv"), "Churn")
-    answer = api.predict_file(churn, public_data / "telco.csv")
+    result = api.predict_file(churn, public_data / "telco.csv")
     actual = pd.read_csv(public_data / "telco.csv").Churn
-    assert log_loss(actual, answer["probabilities"]) == pytest.approx(
+    assert log_loss(actual, result["probabilities"]) == pytest.approx(
         churn["metrics"]["train"]["log_loss"]
     )
 

@@ -31,10 +31,11 @@ ROWS = [
 
 def as_frame(response):
     assert response.status_code == 200, response.text
-    return READERS[response.headers["content-type"].partition(";")[0]](io.BytesIO(response.content))
+    media_type = response.headers["content-type"].partition(";")[0]
+    return READERS[media_type](io.BytesIO(response.content))
 
 
-def ask(api, job, rows=ROWS, **options):
+def post_rows(api, job, rows=ROWS, **options):
     return api.post("/predict", json={"model": job["model_id"], "rows": rows, **options})
 
 
@@ -54,7 +55,7 @@ def district(api, dataset):
 
 
 @pytest.mark.parametrize("media_type", READERS)
-def test_the_answer_takes_the_format_that_is_asked_for(api, district, media_type):
+def test_the_response_takes_the_format_that_is_asked_for(api, district, media_type):
     table = homes(50).assign(key=np.arange(50)[::-1] * 7)
     expected = api.predict_file(district, table, id_column="key")
     assert expected["ids"] == table.key.tolist()
@@ -64,17 +65,17 @@ def test_the_answer_takes_the_format_that_is_asked_for(api, district, media_type
         api.post("/predict", content=table.to_csv(index=False), params=query, headers=headers),
         api.post("/predict", json={**query, "columns": table.to_dict("list")}, headers=headers),
     ):
-        answer = as_frame(response)
-        assert list(answer) == [
+        result = as_frame(response)
+        assert list(result) == [
             "key",
             "prediction",
             *(f"probability_{c}" for c in expected["classes"]),
         ]
-        assert (answer.key.tolist(), answer.prediction.tolist()) == (
+        assert (result.key.tolist(), result.prediction.tolist()) == (
             expected["ids"],
             expected["predictions"],
         )
-        assert_allclose(answer.iloc[:, 2:], expected["probabilities"], atol=1e-12)
+        assert_allclose(result.iloc[:, 2:], expected["probabilities"], atol=1e-12)
         assert response.headers["gradfit-model-id"] == district["model_id"]
 
 
@@ -97,20 +98,24 @@ def test_csv_holds_no_formula_and_headers_no_raw_text(api, rent):
 
 def test_a_stored_dataset_is_scored_as_a_stream(api, rent):
     table = homes(40_000).assign(key=np.arange(40_000))
-    table.loc[39_000, "district"], table.loc[20_000, "area"] = "moon", None
-    stored, expected = api.upload(table), api.predict_file(rent, table)
-    address, query = (
-        f"/models/{rent['model_id']}/predictions",
-        {"dataset_id": stored["id"], "id_column": "key"},
-    )
-    # Explanations are written in smaller pieces.
-    for wish in ({}, {"format": "parquet", "explain": True}, {"format": "arrow", "explain": True}):
-        response = api.get(address, params=query | wish)
+    table.loc[39_000, "district"] = "moon"
+    table.loc[20_000, "area"] = None
+    stored = api.upload(table)
+    expected = api.predict_file(rent, table)
+    address = f"/models/{rent['model_id']}/predictions"
+    query = {"dataset_id": stored["id"], "id_column": "key"}
+    # With explanations, the table is sent in more parts.
+    for options in (
+        {},
+        {"format": "parquet", "explain": True},
+        {"format": "arrow", "explain": True},
+    ):
+        response = api.get(address, params=query | options)
         assert response.headers["transfer-encoding"] == "chunked"
         assert json.loads(response.headers["gradfit-warnings"]) == expected["warnings"] != []
-        answer = as_frame(response)
-        assert answer.key.equals(table.key)
-        assert_allclose(answer.prediction, expected["predictions"], rtol=1e-12)
+        result = as_frame(response)
+        assert result.key.equals(table.key)
+        assert_allclose(result.prediction, expected["predictions"], rtol=1e-12)
 
 
 def test_a_stored_dataset_takes_its_types_from_the_model(api):
@@ -135,9 +140,8 @@ def test_faults_late_in_a_stored_dataset_are_found_before_the_download(api, rent
     table.loc[19_000, "rooms"] = "many"
     address = f"/models/{rent['model_id']}/predictions"
     stored = api.upload(table, type="rooms:category")
-    (error,) = problem(
-        api.get(address, params={"dataset_id": stored["id"]}), 422, "invalid_values"
-    )["errors"]
+    response = api.get(address, params={"dataset_id": stored["id"]})
+    (error,) = problem(response, 422, "invalid_values")["errors"]
     assert (error["row"], error["column"], error["value"]) == (19_000, "rooms", "many")
     lacking = api.upload(table[["area"]][:9])
     problem(api.get(address, params={"dataset_id": lacking["id"]}), 422, "missing_features")
@@ -145,21 +149,18 @@ def test_faults_late_in_a_stored_dataset_are_found_before_the_download(api, rent
 
 def test_evaluating_on_another_dataset(api, rent, district):
     table = homes(20_000)
-    table.loc[[3, 17_000], "rent"], table.loc[5, "district"] = None, "moon"
+    table.loc[[3, 17_000], "rent"] = None
+    table.loc[5, "district"] = "moon"
     request = {"dataset_id": api.upload(table)["id"]}
 
-    known, result = (
-        table.dropna(),
-        body(api.post(f"/models/{rent['model_id']}/evaluate", json=request)),
-    )
+    known = table.dropna()
+    result = body(api.post(f"/models/{rent['model_id']}/evaluate", json=request))
     expected = root_mean_squared_error(known.rent, api.predict_file(rent, known)["predictions"])
     assert (result["rows"], result["metrics"]["rmse"]) == (19_998, pytest.approx(expected))
     assert result["baseline"]["rmse"] == pytest.approx(known.rent.std(ddof=0))
 
-    known, result = (
-        table.drop(index=5),
-        body(api.post(f"/models/{district['model_id']}/evaluate", json=request)),
-    )
+    known = table.drop(index=5)
+    result = body(api.post(f"/models/{district['model_id']}/evaluate", json=request))
     expected = f1_score(
         known.district, api.predict_file(district, known)["predictions"], average="macro"
     )
@@ -167,23 +168,26 @@ def test_evaluating_on_another_dataset(api, rent, district):
     assert "1 of 20,000" in warning(result, "rows_without_target")
 
 
-def totals(answer):
-    return np.add(answer["base_values"], [sum(row.values()) for row in answer["contributions"]])
+def totals(result):
+    """Each row's base value plus its contributions."""
+    return np.add(result["base_values"], [sum(row.values()) for row in result["contributions"]])
 
 
 def test_linear_contributions_are_exact(api, rent):
-    answer, weights, table = body(ask(api, rent, explain=True)), api.coefficients(rent), homes(400)
-    assert answer["contributions"][0] == pytest.approx(
+    result = body(post_rows(api, rent, explain=True))
+    weights = api.coefficients(rent)
+    table = homes(400)
+    assert result["contributions"][0] == pytest.approx(
         {
             "area": weights["area"] * (70 - table.area.mean()),
             "district": weights["district=centre"],
             "rooms": weights["rooms"] * (2 - table.rooms.mean()),
         }
     )
-    assert [answer["contributions"][1][name] for name in ("area", "district")] == pytest.approx(
+    assert [result["contributions"][1][name] for name in ("area", "district")] == pytest.approx(
         [0, 0], abs=1e-9
     )
-    assert_allclose(totals(answer), answer["predictions"])
+    assert_allclose(totals(result), result["predictions"])
 
 
 @pytest.mark.parametrize("model", [{"type": "mlp"}, {"type": "mlp", "hidden": [32]}], ids=str)
@@ -198,9 +202,9 @@ def test_a_networks_contributions_recover_an_additive_truth(api, model):
         api.upload(table.assign(y=100 + 3 * table.a**2 + 4 * (table.kind == "q"))), "y", model=model
     )
     rows = [{"a": 1.5, "idle": 1, "kind": kind, "day": "2024-01-20"} for kind in "pq"]
-    answer = body(ask(api, job, rows, explain=True))
-    assert_allclose(totals(answer), answer["predictions"], rtol=1e-6)
-    first, second = answer["contributions"]
+    result = body(post_rows(api, job, rows, explain=True))
+    assert_allclose(totals(result), result["predictions"], rtol=1e-6)
+    first, second = result["contributions"]
     assert (first["a"], first["idle"], second["kind"] - first["kind"]) == pytest.approx(
         (6.75, 0, 4), abs=0.7
     )
@@ -216,53 +220,56 @@ def test_a_classifiers_contributions_are_on_the_logit(api, district):
         "central",
         model={"l2": 0.1},
     )
-    answer = body(ask(api, job, explain=True))
-    assert_allclose(totals(answer), logit(np.array(answer["probabilities"])[:, 1]))
+    result = body(post_rows(api, job, explain=True))
+    assert_allclose(totals(result), logit(np.array(result["probabilities"])[:, 1]))
 
-    answer = body(ask(api, district, ROWS[:1], explain=True))
+    result = body(post_rows(api, district, ROWS[:1], explain=True))
     (chosen,) = [
-        e for e in api.model(district)["equations"] if e["label"] == answer["predictions"][0]
+        e for e in api.model(district)["equations"] if e["label"] == result["predictions"][0]
     ]
-    own_logit = chosen["intercept"] + sum(
+    class_logit = chosen["intercept"] + sum(
         c["value"] * ROWS[0][c["feature"]] for c in chosen["coefficients"]
     )
-    assert_allclose(totals(answer), [own_logit])
+    assert_allclose(totals(result), [class_logit])
 
 
-def test_a_threshold(api, rent):
+def test_a_threshold_moves_the_boundary_between_two_classes(api, rent):
     job = api.train(api.upload({"x": [1, 2, 3, 4, 5, 6.5], "y": list("aababb")}), "y")
     rows = [{"x": x} for x in (1, 3, 6)]
-    middle = body(ask(api, job, rows))["probabilities"][1][1]
-    assert body(ask(api, job, rows, threshold=middle))["predictions"] == ["a", "b", "b"]
-    assert body(ask(api, job, rows, threshold=0.999))["predictions"] == ["a", "a", "a"]
-    problem(ask(api, rent, threshold=0.5), 422, "threshold_unavailable")
+    middle = body(post_rows(api, job, rows))["probabilities"][1][1]
+    assert body(post_rows(api, job, rows, threshold=middle))["predictions"] == ["a", "b", "b"]
+    assert body(post_rows(api, job, rows, threshold=0.999))["predictions"] == ["a", "a", "a"]
+    problem(post_rows(api, rent, threshold=0.5), 422, "threshold_unavailable")
 
 
 def test_an_interval_needs_enough_held_out_rows(api, dataset, rent, district):
     narrow, wide = (
-        np.array(body(ask(api, rent, interval=level))["intervals"]) for level in (0.5, 0.95)
+        np.array(body(post_rows(api, rent, interval=level))["intervals"]) for level in (0.5, 0.95)
     )
     assert (wide[:, 0] < narrow[:, 0]).all()
     assert np.diff(wide[0]) == pytest.approx(2 * 1.96 * 30, rel=0.25)
-    assert "0.9877" in problem(ask(api, rent, interval=0.99), 422, "interval_unavailable")["detail"]
+    assert (
+        "0.9877"
+        in problem(post_rows(api, rent, interval=0.99), 422, "interval_unavailable")["detail"]
+    )
     for job in (district, api.train(dataset, "rent", validation={"fraction": 0})):
-        problem(ask(api, job, interval=0.9), 422, "interval_unavailable")
+        problem(post_rows(api, job, interval=0.9), 422, "interval_unavailable")
 
 
 @pytest.mark.parametrize("level", ["NA", "1.10"])
 def test_a_level_that_a_stored_dataset_has_lost_is_not_guessed(api, level):
     job = api.train(api.upload({"k": [level, "EU", "1.1", "US"] * 2, "y": [1.5, 4, 9, 3] * 2}), "y")
-    address, table = f"/models/{job['model_id']}/predictions", f"k,n\n{level},1\n1.1,2\n2.5,3\n"
+    address = f"/models/{job['model_id']}/predictions"
+    table = f"k,n\n{level},1\n1.1,2\n2.5,3\n"
     refusal = problem(api.get(address, params={"dataset_id": api.upload(table)["id"]}), 409)
     assert "type=k:category" in refusal["detail"]
-    answer = api.get(address, params={"dataset_id": api.upload(table, type="k:category")["id"]})
-    assert_allclose(as_frame(answer).prediction, api.predict_file(job, table)["predictions"])
+    result = api.get(address, params={"dataset_id": api.upload(table, type="k:category")["id"]})
+    assert_allclose(as_frame(result).prediction, api.predict_file(job, table)["predictions"])
 
 
 def test_deep_nesting_is_refused(api, rent):
     for field in ("area", "key"):
-        row = json.dumps(ROWS[0] | {"key": 1, field: "deep"}).replace(
-            '"deep"', "[" * 1010 + "]" * 1010
-        )
+        row = json.dumps(ROWS[0] | {"key": 1, field: "deep"})
+        row = row.replace('"deep"', "[" * 1010 + "]" * 1010)
         content = f'{{"model": "{rent["model_id"]}", "id_column": "key", "rows": [{row}]}}'
         problem(api.post("/predict", content=content), 422)

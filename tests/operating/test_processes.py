@@ -1,4 +1,4 @@
-"""Child processes: how they are set up, and how they stop."""
+"""Child processes: how they are set up, how they share the cores, and how they stop."""
 
 import os
 import signal
@@ -6,8 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
+from service.db.tables import Job
 from service.runtime.processes import CHILD_ENVIRONMENT, NICENESS
+from service.runtime.resources import Resources
+from service.settings import Settings
+from service.worker.control import RunningJobs, SlotControl
+from service.worker.task.recorder import Recorder, StaleRunError
 from tests.operating.faults import trainer_of, wait_for_progress
 from tests.support.processes import all_end_soon, eventually, serve
 from tests.support.tables import ENDLESS, homes
@@ -49,3 +55,21 @@ def test_ctrl_c_is_quiet_while_the_fork_servers_are_importing(tmp_path):
     finally:
         server.kill()
     assert "Traceback" not in server.output
+
+
+def test_a_run_keeps_to_its_share_of_the_cores_and_stops_when_asked():
+    cores = torch.get_num_threads()
+    running_jobs = RunningJobs()
+    control = SlotControl(running_jobs)
+    resources = Resources(Settings(), database=None, storage=None)
+    with running_jobs.one_more():
+        recorder = Recorder(resources, Job(id="job_1", fencing_token=1), control)
+        with running_jobs.one_more():
+            recorder.check_interrupt()
+            assert torch.get_num_threads() == max(1, cores // 2)
+        recorder.check_interrupt()
+        assert torch.get_num_threads() == cores
+
+        control.stop_requested.value = True
+        with pytest.raises(StaleRunError):
+            recorder.check_interrupt()

@@ -1,72 +1,204 @@
-"""A stored dataset, read in the types that a model has for its columns."""
+"""A stored dataset as a model's input: in the model's types, notations and levels."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from cachetools import LRUCache
 
 from models.cells import FloatArray, InputBatch, Level, batch_from_table
 from models.columns import Column
 from models.encoder import Encoder
-from models.errors import InvalidInputError, quote_names
+from models.errors import GradfitWarning, InvalidInputError, quote_names
 from models.predictor import Manifest
 from models.target import Target, as_labels
-from service.datasets.files import as_json_rows, open_table
+from service.datasets import files
 from service.datasets.lookup import find_dataset
-from service.errors import ConflictError
-from service.ingest import admits_unit, cast_json, missing_features, refuse_fractions
+from service.errors import ConflictError, files_missing
+from service.ingest import (
+    PARSE_FAILURES,
+    Parsing,
+    ReadOptions,
+    admits_unit,
+    has_same_rows,
+    has_same_values,
+    match_levels,
+    missing_features,
+    null_missing_numbers,
+    read_columns,
+    recast,
+    refuse_fractions,
+    trained_levels,
+    upload_options,
+)
+from service.runtime.pool import reading_limits
 from service.runtime.resources import resources
 
-LABELS = ("category", "text")
+LABEL_TYPES = ("category", "text")
+
+# A large dataset is scored in many calls to a pool process, which must not each read its original
+# again. The tables are mapped from temporary files, so they take disk space and not memory.
+_reread_tables = LRUCache[tuple[object, ...], pa.Table](maxsize=4)
 
 
-class _Column(Column, frozen=True):
-    """The little of a column's profile that is needed here. All of it takes long to validate."""
+class _StoredColumn(Column, frozen=True):
+    """The part of a column's profile that is needed here. The whole is slow to validate."""
 
     whole: bool = False
+    warnings: tuple[GradfitWarning, ...] = ()
+
+    @property
+    def had_parse_failures(self) -> bool:
+        return any(warning.code == PARSE_FAILURES for warning in self.warnings)
 
 
 class StoredDataset:
+    """An open dataset, whose upload may have typed its columns differently from a model's."""
+
     def __init__(self, reference: str) -> None:
         _, database, storage = resources()
         with database.begin() as session:
             self.dataset = find_dataset(session, reference)
-        self.table = open_table(storage, self.dataset)
-        self._stored = {c["name"]: _Column.model_validate(c) for c in self.dataset.columns}
+        self._uploaded_table = files.open_table(storage, self.dataset)
+        self._uploaded_columns = {
+            profile["name"]: _StoredColumn.model_validate(profile)
+            for profile in self.dataset.columns
+        }
+        # These two are replaced if the original file is read again.
+        self.table = self._uploaded_table
+        self._columns = self._uploaded_columns
+
+    def read_as_input(
+        self, columns: Sequence[Column], trained: Parsing, id_column: str | None = None
+    ) -> None:
+        """Make `table` hold these columns as `/predict` would read them from the dataset's file.
+
+        The typed copy usually does already. Where it may not, the original is read again with the
+        upload's options. `trained` describes the model's training file.
+        """
+        options = upload_options(self._uploaded_table)
+        if options is None:  # Without them, a second reading might undo the user's choices.
+            return
+        wanted = {column.name: column for column in columns}
+        if id_column is not None and id_column not in wanted:
+            as_text = Column(name=id_column, type="text")
+            wanted[id_column] = self._uploaded_columns.get(id_column, as_text)
+        unchanged = {
+            name: stored
+            for name, stored in self._uploaded_columns.items()
+            if name in wanted and has_same_values(stored, wanted[name], options)
+        }
+        parsing = Parsing.model_validate(self.dataset.parsing)
+        if len(unchanged) == len(wanted) and has_same_rows(parsing, trained):
+            return
+
+        # What the upload accepted with a warning is accepted again.
+        lenient = tuple(name for name, stored in unchanged.items() if stored.had_parse_failures)
+        if parsing.short_rows:
+            trained = trained.model_copy(update={"short_rows": parsing.short_rows})
+        self._columns = {
+            name: _StoredColumn(
+                name=name,
+                type=column.type,
+                notation=column.notation,
+                whole=name in unchanged and unchanged[name].whole,
+            )
+            for name, column in wanted.items()
+        }
+        self.table = self._reread(tuple(self._columns.values()), options, trained, lenient)
+
+    def _reread(
+        self,
+        columns: tuple[Column, ...],
+        options: ReadOptions,
+        trained: Parsing,
+        lenient: tuple[str, ...],
+    ) -> pa.Table:
+        key = (self.dataset.id, columns, trained.model_dump_json())
+        if key in _reread_tables:
+            return _reread_tables[key]
+        limits = reading_limits(resources().settings)
+        try:
+            table, _ = read_columns(
+                self._original(), columns, options, limits, trained, lenient=lenient, on_disk=True
+            )
+        except InvalidInputError as error:
+            if error.code == "missing_features" and error.errors:
+                absent = [cell.column for cell in error.errors if cell.column]
+                raise missing_features("The dataset", absent, None) from None
+            raise
+        _reread_tables[key] = table
+        return table
+
+    def _original(self) -> Path:
+        key = f"{files.folder_key(self.dataset.id)}/{files.ORIGINAL}"
+        try:
+            return resources().storage.local_path(key).resolve(strict=True)
+        except FileNotFoundError:
+            raise files_missing("dataset", self.dataset.id) from None
 
     def check(self, encoder: Encoder, extra: str | None) -> None:
-        """The model's inputs are there, and so is the `extra` column if one is named."""
-        names = [column.name for column in encoder.inputs] + ([] if extra is None else [extra])
-        if absent := [name for name in names if name not in self._stored]:
+        """Raise unless the dataset has the model's inputs and levels, and any `extra` column."""
+        inputs = {column.name: column for column in encoder.inputs}
+        names = list(inputs) if extra is None else [*inputs, extra]
+        if absent := [name for name in names if name not in self._columns]:
             raise missing_features("The dataset", absent, None)
-        wanted = {column.name: column for column in encoder.inputs}
-        for feature in encoder.categories:
-            self.refuse_lost_levels(wanted[feature.column], feature.code_of)
+        for name, trained in trained_levels(encoder).items():
+            self.refuse_lost_levels(inputs[name], trained.levels)
 
     def refuse_lost_levels(self, wanted: Column, levels: Iterable[Level]) -> None:
-        if wanted.type in LABELS and self._stored[wanted.name].type not in LABELS:
-            for level in levels:
-                self._refuse_if_lost(level, wanted)
+        """Raise if the upload's typing has destroyed a level, as a number column does `1.10`."""
+        stored = self._uploaded_columns.get(wanted.name)
+        if stored is None or stored.type in LABEL_TYPES or wanted.type not in LABEL_TYPES:
+            return
+        for level in levels:
+            if self._is_lost(level, stored, wanted):
+                raise ConflictError(
+                    "type_conflict",
+                    f"The dataset holds {wanted.name!r} as a {stored.type}, which has lost the "
+                    f"model's level {quote_names([level])}. Upload it with "
+                    f"type={wanted.name}:category.",
+                )
 
-    def _refuse_if_lost(self, level: Level, wanted: Column) -> None:
-        """As a number, the level `1.10` became 1.1 and `NA` a blank, and cannot be told again."""
-        stored = self._stored[wanted.name]
-        with suppress(InvalidInputError):
-            typed = cast_json([level], stored)
-            if self._retype(typed, wanted)[0].as_py() == level:
-                return
-            if not pc.any(pc.is_in(self.table[wanted.name], typed)).as_py():
-                return
-            raise ConflictError(
-                "type_conflict",
-                f"The dataset holds {wanted.name!r} as a {stored.type}, which has lost the model's "
-                f"level {quote_names([level])}. Upload it with type={wanted.name}:category.",
-            )
+    def _is_lost(self, level: Level, stored: Column, wanted: Column) -> bool:
+        """Whether the dataset holds a value that the level would become, and not come back from."""
+        try:
+            as_stored = recast(pa.array([level], pa.string()), wanted, stored)
+            [restored] = recast(as_stored, stored, wanted).to_pylist()
+        except InvalidInputError:
+            return False
+        if restored == level:
+            return False
+        return bool(pc.any(pc.is_in(self._uploaded_table[wanted.name], as_stored)).as_py())
 
-    def _refuse_other_unit(self, wanted: Column) -> None:
-        if (unit := self._stored[wanted.name].notation.unit) is None:
+    def column(self, wanted: Column, span: slice) -> pa.Array | pa.ChunkedArray:
+        """Some rows of a column, cast to the type that a model has for it."""
+        stored = self._columns[wanted.name]
+        values = self.table[wanted.name][span]
+        if stored.type == "number" and wanted.type == "number":
+            self._refuse_other_unit(stored, wanted)
+            return null_missing_numbers(values, wanted.notation)
+        has_new_markers = not set(wanted.notation.missing) <= set(stored.notation.missing)
+        if stored.type == wanted.type and (stored.type == "boolean" or not has_new_markers):
+            return values
+        distinct = pc.unique(values)
+        indices = pc.index_in(values, distinct)
+        try:
+            return recast(distinct, stored, wanted).take(indices)
+        except InvalidInputError as error:
+            # The error's row is a position among the distinct values.
+            first = error.errors[0]
+            row = span.start + pc.index(indices, first.row).as_py()
+            message = f"Row {row} holds {quote_names([first.value])}, which is not a {wanted.type}."
+            located = first.model_copy(update={"row": row, "message": message})
+            detail = f"Column {wanted.name!r}: {message}"
+            raise InvalidInputError(error.code, detail, [located]) from None
+
+    def _refuse_other_unit(self, stored: Column, wanted: Column) -> None:
+        unit = stored.notation.unit
+        if unit is None:
             refuse_fractions(wanted, self.dataset.parsing["format"], self.table[wanted.name])
         elif not admits_unit(wanted, unit):
             raise ConflictError(
@@ -75,66 +207,38 @@ class StoredDataset:
                 f"{wanted.notation.unit or 'numbers with no unit'}. Convert the column.",
             )
 
-    def _retype(self, cells: pa.Array, wanted: Column) -> pa.Array:
-        values = [row["value"] for row in as_json_rows(pa.table({"value": cells}))]
-        if words := self._stored[wanted.name].notation.booleans:
-            values = [None if value is None else words[value] for value in values]
-        return cast_json(values, wanted)
-
-    def column(self, wanted: Column, span: slice) -> pa.Array | pa.ChunkedArray:
-        """The dataset typed its columns by itself, and may have done so unlike the model's."""
-        stored, cells = self._stored[wanted.name], self.table[wanted.name][span]
-        if stored.type == wanted.type == "number":
-            self._refuse_other_unit(wanted)
-        # The encoder knows the markers of missing numbers, and no others.
-        has_markers = wanted.notation.missing and wanted.type in (*LABELS, "datetime")
-        if stored.type == wanted.type and not has_markers:
-            return cells
-        distinct = pc.unique(cells)
-        places = pc.index_in(cells, distinct)
-        try:
-            return self._retype(distinct, wanted).take(places)
-        except InvalidInputError as error:
-            value = error.errors[0].value
-            row = span.start + pc.index(places, error.errors[0].row).as_py()
-            message = f"Row {row} holds {quote_names([value])}, which is not a {wanted.type}."
-            fault = error.errors[0].model_copy(update={"row": row, "message": message})
-            raise InvalidInputError(
-                error.code, f"Column {wanted.name!r}: {message}", [fault]
-            ) from None
-
-    def targets(self, wanted: Column, span: slice) -> pa.Array | pa.ChunkedArray:
-        """No encoder reads a target, so its markers of missing numbers are made null here."""
-        cells = self.column(wanted, span)
-        if not (markers := wanted.notation.missing_numbers):
-            return cells
-        return pc.if_else(pc.is_in(cells, pa.array(markers, cells.type)), None, cells)
+    def _inputs(self, encoder: Encoder, span: slice) -> pa.Table:
+        table = pa.table({column.name: self.column(column, span) for column in encoder.inputs})
+        return match_levels(table, trained_levels(encoder))
 
     def in_types_of(self, manifest: Manifest) -> pa.Table:
-        """Every row, with the model's inputs and target retyped and the other columns as stored."""
-        span, target = slice(0, self.dataset.rows), manifest.target.column
+        """Every row, with the model's inputs and target cast and the other columns as stored."""
+        every_row = slice(0, self.table.num_rows)
+        target = manifest.target.column
+        inputs = self._inputs(manifest.encoder, every_row)
         columns = dict(zip(self.table.column_names, self.table.columns, strict=True))
-        columns |= {column.name: self.column(column, span) for column in manifest.encoder.inputs}
-        return pa.table(columns | {target.name: self.targets(target, span)})
+        columns.update(zip(inputs.column_names, inputs.columns, strict=True))
+        columns[target.name] = self.column(target, every_row)
+        return pa.table(columns)
 
     def cells(self, encoder: Encoder, span: slice) -> InputBatch:
-        table = pa.table({column.name: self.column(column, span) for column in encoder.inputs})
-        return batch_from_table(table, encoder.inputs)
+        """Some rows of the model's inputs, ready to be scored."""
+        return batch_from_table(self._inputs(encoder, span), encoder.inputs)
 
     def ids(self, name: str | None, span: slice) -> pa.ChunkedArray | None:
+        """Some rows of the id column, if one is named. Whole numbers become integers."""
         if name is None:
             return None
         ids = self.table[name][span]
-        return ids.cast(pa.int64(), safe=False) if self._stored[name].whole else ids
+        return ids.cast(pa.int64(), safe=False) if self._columns[name].whole else ids
 
-    def truth(self, target: Target, span: slice) -> FloatArray:
-        """The target or the index of its class, and NaN where there is neither."""
-        cells = self.targets(target.column, span)
-        if target.classes is None:
-            values: FloatArray = cells.to_numpy(zero_copy_only=False)
-            return values
-        distinct = pc.unique(cells).drop_null()
-        index_of = {label: index for index, label in enumerate(target.classes)}
-        indexes = [index_of.get(label) for label in as_labels(distinct.to_pylist(), target.column)]
-        found = pa.array(indexes, pa.float64()).take(pc.index_in(cells, distinct))
-        return np.asarray(found.to_numpy(zero_copy_only=False))
+    def y_true(self, target: Target, span: slice) -> FloatArray:
+        """Some rows' target, or the index of their class, and NaN where there is neither."""
+        values = self.column(target.column, span)
+        if target.classes is not None:
+            distinct = pc.unique(values).drop_null()
+            labels = as_labels(distinct.to_pylist(), target.column)
+            index_of = {label: index for index, label in enumerate(target.classes)}
+            indices = pa.array([index_of.get(label) for label in labels], pa.float64())
+            values = indices.take(pc.index_in(values, distinct))
+        return np.asarray(values.to_numpy(zero_copy_only=False))

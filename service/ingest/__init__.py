@@ -7,10 +7,10 @@ packages, each of which imports only those after it: `inference` and `profiling`
 
 from service.ingest.inference.scan import PARSE_FAILURES
 from service.ingest.options import Limits, Parsing, ReadOptions, TableSummary
-from service.ingest.prediction import missing_features, read_columns
+from service.ingest.prediction import has_same_rows, has_same_values, missing_features, read_columns
 from service.ingest.upload import ingest, upload_options
 from service.ingest.values.ambiguity import refuse_fractions
-from service.ingest.values.casting import admits_unit, cast, cast_json, recast
+from service.ingest.values.casting import admits_unit, cast_json, null_missing_numbers, recast
 from service.ingest.values.levels import TrainedLevels, match_levels, trained_levels
 
 __all__ = [
@@ -21,11 +21,13 @@ __all__ = [
     "TableSummary",
     "TrainedLevels",
     "admits_unit",
-    "cast",
     "cast_json",
+    "has_same_rows",
+    "has_same_values",
     "ingest",
     "match_levels",
     "missing_features",
+    "null_missing_numbers",
     "read_columns",
     "recast",
     "refuse_fractions",

@@ -61,6 +61,45 @@ def read_columns(
     return typed, warnings + footer_warnings
 
 
+def has_same_rows(upload: Parsing, trained: Parsing) -> bool:
+    """Whether `read_columns` would find the rows that an upload of the same file did.
+
+    False means that it may not: it keeps empty rows, and lets the training file guide its choices.
+    """
+    left_out_rows = upload.empty_rows or upload.footer_rows or upload.units_row
+    expects_extra_rows = trained.footer_rows or trained.units_row
+    is_other_sheet = trained.sheet in (upload.sheets or ()) and trained.sheet != upload.sheet
+    is_legacy_encoding = upload.encoding is not None and not upload.encoding.startswith("utf")
+    is_other_encoding = is_legacy_encoding and upload.encoding != trained.encoding
+    if left_out_rows or expects_extra_rows or is_other_sheet or is_other_encoding:
+        return False
+    return upload.width == trained.width  # Both are None if both files have a header.
+
+
+def has_same_values(uploaded: Column, wanted: Column, options: ReadOptions) -> bool:
+    """Whether a column that was uploaded with these options holds what `read_columns` would read.
+
+    False means that it may not. Differences that `recast` can make up for do not count.
+    """
+    if uploaded.type == "text" and wanted.type == "category":
+        return True
+    if uploaded.type != wanted.type:
+        return False
+    found = uploaded.notation
+    trained = wanted.notation
+    if wanted.type == "number":
+        same_decimal = found.decimal in (None, trained.decimal or ".")
+        same_thousands = found.thousands in (None, trained.thousands)
+        return bool(options.decimal_mark) or (same_decimal and same_thousands)
+    if wanted.type in ("category", "text"):
+        return True
+    # A date or a boolean has lost its spelling, so only the file shows which cells were markers.
+    same_markers = set(trained.missing) <= set(found.missing)
+    same_order = bool(options.date_order) or found.date_order in (None, trained.date_order)
+    same_format = bool(options.date_format) or not trained.date_format
+    return same_markers and same_order and same_format
+
+
 def missing_features(place: str, absent: list[str], row: int | None) -> InvalidInputError:
     """The error for JSON or a dataset that lacks some of a model's columns."""
     return InvalidInputError(

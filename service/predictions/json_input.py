@@ -1,6 +1,7 @@
-"""JSON rows or columns as a model's cells.
+"""Reads JSON rows or columns as a model's inputs.
 
-Real numbers and known levels are taken as they are; anything else goes to the table reader.
+Values that casting would not alter take a fast path: finite numbers in a number column, and trained
+levels. A column that holds anything else goes through the casting rules, as a file's cells do.
 """
 
 import struct
@@ -12,16 +13,24 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 import pyarrow as pa
 
 from models.cells import FloatArray, InputBatch, Values
 from models.columns import Column
 from models.encoder import Encoder
 from models.errors import GradfitWarning, InvalidInputError, quote_names
-from service.ingest import cast_json, missing_features
+from service.ingest import cast_json, missing_features, trained_levels
+
+JsonValues = Sequence[Any]
+
+# Up to so many values, searching all for a boolean is faster than asking NumPy where to search.
+MAX_VALUES_SEARCHED = 200
 
 
 class Input(NamedTuple):
+    """The rows of one request, cast to the model's types."""
+
     cells: InputBatch
     ids: Any = None
     """The values of `id_column`: a list, or an Arrow array."""
@@ -29,102 +38,182 @@ class Input(NamedTuple):
 
 
 class SlowInputError(Exception):
-    """The reader has given up, since converting so many cells would take too long."""
+    """The request needs more casting than this reader may do, and should go to a pool process."""
 
 
 class JsonReader:
-    def __init__(self, encoder: Encoder, most_cells: float) -> None:
-        self._most_converted_rows = max(1, most_cells / len(encoder.inputs))
+    """The reader of one model's JSON input.
+
+    It raises `SlowInputError` rather than cast a column of a request with over `max_cells` cells.
+    """
+
+    def __init__(self, encoder: Encoder, max_cells: float) -> None:
+        self._max_cast_rows = max(1, max_cells / len(encoder.inputs))
         self._numbers = [column for column in encoder.inputs if column.type == "number"]
         self._others = [column for column in encoder.inputs if column.type != "number"]
         self._names = [column.name for column in self._numbers + self._others]
-        self._pick_numbers = _picker(self._names[: len(self._numbers)])
-        self._known = {f.column: set(f.code_of) for f in encoder.categories if f.part is None}
+        self._pick_numbers = _picker([column.name for column in self._numbers])
+        self._other_getters = [itemgetter(column.name) for column in self._others]
+        self._levels = trained_levels(encoder)
+        self._missing_markers = [
+            (index, marker)
+            for index, column in enumerate(self._numbers)
+            for marker in column.notation.missing_numbers
+        ]
 
     def read(self, rows: Any, columns: Any, id_column: str | None) -> Input:
-        """One of `rows` and `columns` is None."""
+        """Read a list of `rows`, or if that is None an object of `columns`."""
         cells = self._from_columns(columns) if rows is None else self._from_rows(rows)
-        return Input(cells, None if id_column is None else _ids(rows, columns, id_column, cells))
+        if id_column is None:
+            return Input(cells)
+        return Input(cells, _read_ids(rows, columns, id_column, len(cells.numbers)))
 
     def _from_rows(self, rows: Any) -> InputBatch:
         if not isinstance(rows, list):
-            raise _misshapen("rows must be a list of objects.")
+            raise _invalid_request("rows must be a list of objects.")
         try:
-            return self._cells_of_rows(rows)
+            return self._from_complete_rows(rows)
         except (KeyError, TypeError):
-            return self._cells_of_rows([self._checked(row, at) for at, row in enumerate(rows)])
+            # Checking each row is slow, so it waits until one has turned out to need it.
+            checked = [self._check_record(row, index) for index, row in enumerate(rows)]
+            return self._from_complete_rows(checked)
 
-    def _cells_of_rows(self, rows: list[dict[str, Any]]) -> InputBatch:
-        others = [[row[column.name] for row in rows] for column in self._others]
-        by_row = list(map(self._pick_numbers, rows))
-        try:
-            numbers = _as_floats(by_row, len(self._numbers))
-        except struct.error:
-            numbers = self._read_numbers(list(zip(*by_row, strict=True)), len(rows))
-        return self._cells(numbers, others)
+    def _from_complete_rows(self, rows: list[dict[str, Any]]) -> InputBatch:
+        others = [list(map(getter, rows)) for getter in self._other_getters]
+        number_rows = list(map(self._pick_numbers, rows))
+        numbers = _pack_rows(number_rows, len(self._numbers))
+        if numbers is None:
+            numbers = self._read_numbers(list(zip(*number_rows, strict=True)), len(rows))
+        return self._to_batch(numbers, others)
 
     def _from_columns(self, columns: Any) -> InputBatch:
-        picked = list(map(self._checked(columns, None).get, self._names))
+        columns = self._check_record(columns, None)
+        picked = [columns[name] for name in self._names]
         if not all(isinstance(values, list) for values in picked):
-            raise _misshapen("Each of columns must be a list of values.")
+            raise _invalid_request("Each of columns must be a list of values.")
+        rows = len(picked[0])
         for name, values in zip(self._names, picked, strict=True):
-            if len(values) != len(picked[0]):
-                raise _misshapen(
-                    f"Columns must be equally long, but {self._names[0]!r} has {len(picked[0])} "
+            if len(values) != rows:
+                raise _invalid_request(
+                    f"Columns must be equally long, but {self._names[0]!r} has {rows} "
                     f"values and {name!r} has {len(values)}."
                 )
         count = len(self._numbers)
-        return self._cells(self._read_numbers(picked[:count], len(picked[0])), picked[count:])
+        numbers = _pack_columns(picked[:count], rows)
+        if numbers is None:
+            numbers = self._read_numbers(picked[:count], rows)
+        return self._to_batch(numbers, picked[count:])
 
-    def _checked(self, record: Any, row: int | None) -> Any:
-        """The record with its names trimmed, if it has every column."""
+    def _check_record(self, record: Any, row: int | None) -> dict[str, Any]:
+        """A row, or the object of columns, with its names trimmed. It must have every input."""
         place = "columns" if row is None else f"Row {row}"
         if not isinstance(record, dict):
-            raise _misshapen(f"{place} must be an object, with the columns' names as keys.")
-        record = {name.strip(): value for name, value in record.items()} | record
-        if absent := [name for name in self._names if name not in record]:
+            raise _invalid_request(f"{place} must be an object, with the columns' names as keys.")
+        trimmed: dict[str, Any] = {name.strip(): value for name, value in record.items()}
+        trimmed.update(record)
+        if absent := [name for name in self._names if name not in trimmed]:
             raise missing_features(place, absent, row)
-        return record
+        return trimmed
 
-    def _cells(self, numbers: FloatArray, others: Sequence[Sequence[Any]]) -> InputBatch:
-        named = zip(self._others, others, strict=True)
-        return InputBatch(numbers, {c.name: self._read_other(values, c) for c, values in named})
+    def _to_batch(self, numbers: FloatArray, others: Sequence[JsonValues]) -> InputBatch:
+        if self._missing_markers:
+            numbers = numbers.copy(order="K")  # Packed numbers are read-only.
+            for index, marker in self._missing_markers:
+                values = numbers[:, index]
+                values[values == marker] = nan
+        by_name = {
+            column.name: self._read_other(values, column)
+            for column, values in zip(self._others, others, strict=True)
+        }
+        return InputBatch(numbers, by_name)
 
-    def _read_numbers(self, columns: Sequence[Sequence[Any]], rows: int) -> FloatArray:
-        try:
-            return _as_floats(columns, rows).T
-        except struct.error:
-            return np.array(list(map(self._read_number_column, columns, self._numbers))).T
+    def _read_numbers(self, columns: Sequence[JsonValues], rows: int) -> FloatArray:
+        """Read number columns one by one, so that only those that need it are cast."""
+        numbers = np.empty((len(columns), rows))
+        for index, (column, values) in enumerate(zip(self._numbers, columns, strict=True)):
+            with_nan = [nan if value is None else value for value in values]
+            packed = _pack_columns([with_nan], rows)
+            if packed is None:
+                numbers[index] = self._cast(values, column).to_numpy(zero_copy_only=False)
+            else:
+                numbers[index] = packed[:, 0]
+        return numbers.T
 
-    def _read_number_column(self, values: Sequence[Any], column: Column) -> FloatArray:
-        try:
-            return np.frombuffer(_packer(len(values))(*[nan if v is None else v for v in values]))
-        except struct.error:
-            return np.asarray(self._convert(values, column).to_numpy(zero_copy_only=False))
+    def _read_other(self, values: JsonValues, column: Column) -> Values:
+        levels = self._levels.get(column.name)
+        if levels is None:
+            return self._cast(values, column)
+        if levels.includes(values):
+            return values
+        return levels.match(self._cast(values, column))
 
-    def _read_other(self, values: Sequence[Any], column: Column) -> Values:
-        try:
-            if column.name in self._known and self._known[column.name].issuperset(values):
-                return values
-        except TypeError:  # a list or an object for a value
-            pass
-        return self._convert(values, column)
-
-    def _convert(self, values: Sequence[Any], column: Column) -> pa.Array:
-        if len(values) > self._most_converted_rows:
+    def _cast(self, values: JsonValues, column: Column) -> pa.Array:
+        if len(values) > self._max_cast_rows:
             raise SlowInputError
-        return cast_json(list(values), column)
+        return cast_json(values, column)
 
 
-def _picker(names: list[str]) -> Callable[[Any], Sequence[Any]]:
-    """`itemgetter`, which would give no tuple for fewer than two names."""
-    return itemgetter(*names) if len(names) > 1 else lambda row: [row[name] for name in names]
+def _picker(names: list[str]) -> Callable[[Any], JsonValues]:
+    """A function that picks these values from a row. `itemgetter` gives no tuple for one name."""
+    if len(names) > 1:
+        return itemgetter(*names)
+    return lambda row: [row[name] for name in names]
 
 
-def _as_floats(lines: Sequence[Sequence[Any]], length: int) -> FloatArray:
-    """`struct` is four times as fast as NumPy here, and does not take text for a number."""
-    packed = b"".join(starmap(_packer(length), lines))
-    return np.ndarray((len(lines), length), np.float64, packed)
+def _pack_rows(rows: Sequence[JsonValues], width: int) -> FloatArray | None:
+    """The rows as a matrix, or None unless every value is a number."""
+    numbers = _pack(rows, width)
+    if numbers is None:
+        return None
+    if numbers.size > MAX_VALUES_SEARCHED:
+        suspects = _columns_with_zero_or_one(numbers)
+        if not suspects:
+            return numbers
+        if len(suspects) < width:
+            rows = list(map(itemgetter(*suspects), rows))
+    return None if _has_boolean(rows) else numbers
+
+
+def _pack_columns(columns: Sequence[JsonValues], rows: int) -> FloatArray | None:
+    """The columns as a matrix of `rows` rows, or None unless every value is a number."""
+    packed = _pack(columns, rows)
+    if packed is None:
+        return None
+    numbers = packed.T
+    if numbers.size > MAX_VALUES_SEARCHED:
+        columns = [columns[index] for index in _columns_with_zero_or_one(numbers)]
+    return None if _has_boolean(columns) else numbers
+
+
+def _pack(lists: Sequence[JsonValues], length: int) -> FloatArray | None:
+    """Equally long lists as a matrix, or None if a value is neither a number nor a boolean.
+
+    `struct` is four times as fast as NumPy here, and does not take a string for a number.
+    """
+    try:
+        content = b"".join(starmap(_packer(length), lists))
+    except struct.error:
+        return None
+    return np.ndarray((len(lists), length), np.float64, content)
+
+
+def _columns_with_zero_or_one(numbers: FloatArray) -> list[int]:
+    """The only columns that may have held a boolean, which `struct` packs as 0 or 1."""
+    is_zero_or_one = (numbers == 0) | (numbers == 1)
+    if not is_zero_or_one.any():
+        return []
+    columns: list[int] = np.flatnonzero(is_zero_or_one.any(axis=0)).tolist()
+    return columns
+
+
+def _has_boolean(numbers: JsonValues) -> bool:
+    """Whether nested lists of numbers hold a boolean.
+
+    Writing them as JSON is several times as fast as taking the type of each, and only `true` and
+    `false` put these letters into it.
+    """
+    text = orjson.dumps(numbers)
+    return b"t" in text or b"f" in text
 
 
 @lru_cache(maxsize=64)
@@ -132,14 +221,14 @@ def _packer(length: int) -> Callable[..., bytes]:
     return struct.Struct(f"{length}d").pack
 
 
-def _ids(rows: Any, columns: Any, name: str, cells: InputBatch) -> list[Any]:
+def _read_ids(rows: Any, columns: Any, name: str, count: int) -> list[Any]:
     ids = columns.get(name) if rows is None else [row[name] for row in rows if name in row]
-    if not isinstance(ids, list) or len(ids) != len(cells.numbers):
-        raise _misshapen(f"Every row needs a value in the id_column {quote_names([name])}.")
+    if not isinstance(ids, list) or len(ids) != count:
+        raise _invalid_request(f"Every row needs a value in the id_column {quote_names([name])}.")
     if {list, dict} & set(map(type, ids)):
-        raise _misshapen(f"The id_column {quote_names([name])} cannot hold lists or objects.")
+        raise _invalid_request(f"The id_column {quote_names([name])} cannot hold lists or objects.")
     return ids
 
 
-def _misshapen(detail: str) -> InvalidInputError:
+def _invalid_request(detail: str) -> InvalidInputError:
     return InvalidInputError("invalid_request", detail)

@@ -151,8 +151,13 @@ def cast(cells: pa.Array, column: Column) -> CastResult:
     common = RULES[column.type].read_common(cells, notation)
     values, failures = _cast_remaining(common, cells, column)
     if column.type == "number":
-        values = _null_markers(values, notation.missing_numbers)
+        values = null_missing_numbers(values, notation)
     return CastResult(values, failures)
+
+
+def null_missing_numbers(values: pa.Array, notation: Notation) -> pa.Array:
+    """Make null the numbers, such as -200, that mark a missing value in this notation."""
+    return _null_markers(values, notation.missing_numbers)
 
 
 def _null_markers(values: pa.Array, markers: tuple[str | float, ...]) -> pa.Array:

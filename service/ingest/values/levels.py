@@ -6,13 +6,14 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from models.cells import Level
 from models.encoder import Encoder
 
 
 class TrainedLevels:
     """The levels of one column in training."""
 
-    def __init__(self, levels: Collection[object]) -> None:
+    def __init__(self, levels: Collection[Level]) -> None:
         self.levels = levels
 
     def includes(self, values: Iterable[object]) -> bool:

@@ -60,8 +60,11 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
     source = _open(model, dataset)
     manifest = served.predictor.manifest
     target = manifest.target.column.name
+    is_training_dataset = source.dataset.id == model.lineage.dataset.id
+    if not is_training_dataset:
+        source.read_as_input([*manifest.encoder.inputs, manifest.target.column], served.parsing)
     source.check(manifest.encoder, target)
-    if source.dataset.id == model.lineage.dataset.id:
+    if is_training_dataset:
         rows, provenance = _rows_of_training_dataset(*as_trained(served.predictor, source))
     else:
         rows = np.flatnonzero(_has_target(source.table, manifest))
@@ -78,7 +81,7 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
     needed = source.table.select([target, *(column.name for column in manifest.encoder.inputs)])
     source.table = take_rows(needed, rows)
     try:
-        y_true = source.truth(manifest.target, slice(0, len(rows)))
+        y_true = source.y_true(manifest.target, slice(0, len(rows)))
         known = ~np.isnan(y_true)
         if not known.any():
             raise no_known_target(target)

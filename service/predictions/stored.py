@@ -50,8 +50,9 @@ def plan_scoring(
     Errors and warnings must be found now, since neither can be sent once the response has begun.
     """
     model = process_model_cache().load(model_reference)
-    source = StoredDataset(dataset_reference)
     encoder = model.predictor.manifest.encoder
+    source = StoredDataset(dataset_reference)
+    source.read_as_input(encoder.inputs, model.parsing, options.id_column)
     blocks = _blocks(source, model)
     source.check(encoder, options.id_column)
     warnings: list[GradfitWarning] = []
@@ -74,6 +75,7 @@ def score_blocks(
     """The table of predictions for one part of a `ScoringPlan`."""
     model = process_model_cache().by_id(model_id)
     source = StoredDataset(dataset_id)
+    source.read_as_input(model.predictor.manifest.encoder.inputs, model.parsing, options.id_column)
     results = (score_span(source, model, span, options, observers) for span in blocks)
     return pa.concat_tables(map(as_table, results))
 
@@ -97,16 +99,17 @@ def evaluate_on(model_reference: str, dataset_reference: str) -> EvaluationRead:
     source = StoredDataset(dataset_reference)
     manifest = model.predictor.manifest
     classes = manifest.target.classes
+    source.read_as_input([*manifest.encoder.inputs, manifest.target.column], model.parsing)
     source.check(manifest.encoder, manifest.target.column.name)
     blocks = _blocks(source, model)
-    y_true = np.concatenate([source.truth(manifest.target, span) for span in blocks])
+    y_true = np.concatenate([source.y_true(manifest.target, span) for span in blocks])
     has_target = ~np.isnan(y_true)
     rows = np.flatnonzero(has_target)
     if not len(rows):
         raise no_known_target(manifest.target.column.name)
 
     warnings: list[GradfitWarning] = []
-    total = source.dataset.rows
+    total = source.table.num_rows
     if len(rows) < total:
         message = f"{total - len(rows):,} of {total:,} rows were left out: their target is missing"
         message += ", or is a class that the model never saw." if classes else "."
@@ -141,7 +144,7 @@ def _blocks(source: StoredDataset, model: ServedModel) -> list[slice]:
     rows = rows_per_block(width)
     if rows < PREFERRED_BLOCK_ROWS:
         rows = min(PREFERRED_BLOCK_ROWS, MAX_BLOCK_GROWTH * rows)
-    return list(spans(source.dataset.rows, rows))
+    return list(spans(source.table.num_rows, rows))
 
 
 def _distinct(warnings: list[GradfitWarning]) -> list[GradfitWarning]:

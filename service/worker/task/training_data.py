@@ -79,8 +79,6 @@ def _read_validation(
     for name, column in needed.items():
         if name not in available:
             cells[name] = pa.nulls(rows)
-        elif name == spec.target:
-            cells[name] = stored.targets(column, slice(0, rows))
         else:
             cells[name] = stored.column(column, slice(0, rows))
     validation = pa.table(cells).cast(training.schema)

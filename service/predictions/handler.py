@@ -17,7 +17,7 @@ from service.http.bodies import read_all
 from service.http.context import Context
 from service.http.uploads import receive_file
 from service.predictions.cache import ModelCache, ServedModel, process_model_cache
-from service.predictions.json_input import Input, SlowInputError
+from service.predictions.json_input import PredictionInputs, SlowInputError
 from service.predictions.outputs import EncodedResponse
 from service.predictions.schemas import PredictionOptions
 from service.predictions.scoring import Observer, ScoredBatch, score
@@ -45,7 +45,7 @@ class ScoringRequest(NamedTuple):
     model: str
     """A reference to the model."""
     options: PredictionOptions
-    read_inputs: Callable[[ServedModel], Input]
+    read_inputs: Callable[[ServedModel], PredictionInputs]
     """Converts the request's values to the columns that the model takes."""
     encode_response: ResponseEncoder
     """It may be sent to a pool process, so it must be picklable and hold none of the values."""
@@ -131,14 +131,16 @@ def handler_of(request: Request) -> InferenceHandler:
     return handler
 
 
-def _estimate_operations(model: ServedModel, inputs: Input, options: PredictionOptions) -> int:
+def _estimate_operations(
+    model: ServedModel, inputs: PredictionInputs, options: PredictionOptions
+) -> int:
     per_row = model.predictor.size
     if options.explain:
         per_row *= EXPLANATION_COST
     return len(inputs.cells.numbers) * (per_row + ROW_COST)
 
 
-def _check_row_limit(inputs: Input, settings: Settings) -> None:
+def _check_row_limit(inputs: PredictionInputs, settings: Settings) -> None:
     rows = len(inputs.cells.numbers)
     if rows > settings.max_predict_rows:
         raise TooLargeError(
@@ -170,7 +172,7 @@ def _parse_and_score(
 
 def _score_and_encode(
     model_id: str,
-    inputs: Input,
+    inputs: PredictionInputs,
     options: PredictionOptions,
     encode_response: ResponseEncoder,
     observers: Sequence[Observer],

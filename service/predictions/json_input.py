@@ -28,7 +28,7 @@ JsonValues = Sequence[Any]
 MAX_VALUES_SEARCHED = 200
 
 
-class Input(NamedTuple):
+class PredictionInputs(NamedTuple):
     """The rows of one request, cast to the model's types."""
 
     cells: InputBatch
@@ -61,12 +61,12 @@ class JsonReader:
             for marker in column.notation.missing_numbers
         ]
 
-    def read(self, rows: Any, columns: Any, id_column: str | None) -> Input:
+    def read(self, rows: Any, columns: Any, id_column: str | None) -> PredictionInputs:
         """Read a list of `rows`, or if that is None an object of `columns`."""
         cells = self._from_columns(columns) if rows is None else self._from_rows(rows)
         if id_column is None:
-            return Input(cells)
-        return Input(cells, _read_ids(rows, columns, id_column, len(cells.numbers)))
+            return PredictionInputs(cells)
+        return PredictionInputs(cells, _read_ids(rows, columns, id_column, len(cells.numbers)))
 
     def _from_rows(self, rows: Any) -> InputBatch:
         if not isinstance(rows, list):

@@ -14,7 +14,7 @@ from service.http.routing import plain_router
 from service.predictions import native
 from service.predictions.cache import ServedModel
 from service.predictions.handler import ScoringRequest, handler_of
-from service.predictions.json_input import Input
+from service.predictions.json_input import PredictionInputs
 from service.predictions.outputs import CSV, JSON, encode_response
 from service.predictions.schemas import Cell, FileQuery, PredictionOptions, PredictionRead
 from service.registry.routes import Reference
@@ -86,7 +86,9 @@ def _parse_body(ref: str, body: bytes) -> ScoringRequest:
     return ScoringRequest(ref, options, read_inputs, partial(encode_response, media_type=JSON))
 
 
-def _read_inputs(invocation: Invocation, id_column: str | None, model: ServedModel) -> Input:
+def _read_inputs(
+    invocation: Invocation, id_column: str | None, model: ServedModel
+) -> PredictionInputs:
     (data,) = invocation.layouts()
     if isinstance(data, dict):
         columns = {name: _as_list(values) for name, values in data.items()}

@@ -13,7 +13,7 @@ from service.http.bodies import parse_json, validate
 from service.ingest import match_levels, read_columns, trained_levels
 from service.predictions.cache import ServedModel
 from service.predictions.handler import ScoringRequest
-from service.predictions.json_input import Input
+from service.predictions.json_input import PredictionInputs
 from service.predictions.outputs import encode_response
 from service.predictions.schemas import FileQuery, PredictRequest
 from service.runtime.pool import reading_limits
@@ -28,7 +28,7 @@ def parse_body(media_type: str, body: bytes) -> ScoringRequest:
     """Parse a JSON request, whose response is to have `media_type`."""
     request = validate(PredictRequest, parse_json(body))
 
-    def read_inputs(model: ServedModel) -> Input:
+    def read_inputs(model: ServedModel) -> PredictionInputs:
         return model.json_reader.read(request.rows, request.columns, request.id_column)
 
     encode = partial(encode_response, media_type=media_type)
@@ -41,7 +41,7 @@ def parse_file(media_type: str, query: FileQuery, path: Path) -> ScoringRequest:
     return ScoringRequest(query.model, query, partial(_read_file, path, query), encode)
 
 
-def _read_file(path: Path, query: FileQuery, model: ServedModel) -> Input:
+def _read_file(path: Path, query: FileQuery, model: ServedModel) -> PredictionInputs:
     settings = resources().settings
     max_bytes = min(settings.max_decoded_bytes, MAX_EXPANSION * settings.max_predict_bytes)
     limits = replace(reading_limits(settings), max_decoded_bytes=max_bytes)
@@ -55,7 +55,7 @@ def _read_file(path: Path, query: FileQuery, model: ServedModel) -> Input:
     table, warnings = read_columns(path, wanted, query, limits, model.parsing)
     ids = None if id_column is None else _as_integers_if_lossless(table[id_column])
     table = match_levels(table, trained_levels(encoder))
-    return Input(batch_from_table(table, features), ids, warnings)
+    return PredictionInputs(batch_from_table(table, features), ids, warnings)
 
 
 def _as_integers_if_lossless(ids: pa.ChunkedArray) -> pa.ChunkedArray:

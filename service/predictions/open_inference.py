@@ -17,7 +17,7 @@ from service.http.openapi import reference
 from service.http.routing import AppContext, feature_router, plain_router
 from service.predictions.cache import ServedModel
 from service.predictions.handler import ScoringRequest, handler_of
-from service.predictions.json_input import Input
+from service.predictions.json_input import PredictionInputs
 from service.predictions.outputs import JSON, EncodedResponse, as_json, encode_json
 from service.predictions.schemas import PredictionOptions
 from service.predictions.scoring import ScoredBatch
@@ -172,7 +172,7 @@ def _parse_body(ref: str, json_length: int | None, body: bytes) -> ScoringReques
     # This protocol has no output for the rows' ids.
     options = options.model_copy(update={"id_column": None})
 
-    def read_inputs(model: ServedModel) -> Input:
+    def read_inputs(model: ServedModel) -> PredictionInputs:
         columns = as_columns(request.inputs, body[json_length:])
         return model.json_reader.read(None, columns, None)
 

@@ -11,7 +11,7 @@ from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError
 from models.explanation import Explanation, explain
 from models.splits import IndexArray
 from service.predictions.cache import ServedModel
-from service.predictions.json_input import Input
+from service.predictions.json_input import PredictionInputs
 from service.predictions.schemas import PredictionOptions
 
 log = structlog.get_logger()
@@ -42,12 +42,14 @@ class Observer(Protocol):
     does not fail the prediction.
     """
 
-    def __call__(self, model: ServedModel, inputs: Input, result: ScoredBatch, /) -> None: ...
+    def __call__(
+        self, model: ServedModel, inputs: PredictionInputs, result: ScoredBatch, /
+    ) -> None: ...
 
 
 def score(
     model: ServedModel,
-    inputs: Input,
+    inputs: PredictionInputs,
     options: PredictionOptions,
     observers: Sequence[Observer] = (),
 ) -> ScoredBatch:

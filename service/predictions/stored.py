@@ -16,7 +16,7 @@ from models.memory import rows_per_block, spans, stack_blocks
 from models.target import Labelled
 from service.datasets.stored import StoredDataset
 from service.predictions.cache import ServedModel, process_model_cache
-from service.predictions.json_input import Input
+from service.predictions.json_input import PredictionInputs
 from service.predictions.outputs import as_table
 from service.predictions.schemas import EvaluationRead, PredictionOptions
 from service.predictions.scoring import Observer, ScoredBatch, score
@@ -89,7 +89,7 @@ def score_span(
 ) -> ScoredBatch:
     """Score a range of a dataset's rows."""
     cells = source.cells(model.predictor.manifest.encoder, span)
-    inputs = Input(cells, source.ids(options.id_column, span))
+    inputs = PredictionInputs(cells, source.ids(options.id_column, span))
     return score(model, inputs, options, observers)
 
 

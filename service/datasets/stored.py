@@ -128,7 +128,8 @@ class StoredDataset:
             if error.code == "missing_features" and error.errors:
                 absent = [cell.column for cell in error.errors if cell.column]
                 raise missing_features("The dataset", absent, None) from None
-            raise
+            # Like `column`, this reports only the first cell that does not fit.
+            raise InvalidInputError(error.code, error.detail, error.errors[:1]) from None
         _reread_tables[key] = table
         return table
 

@@ -1,10 +1,11 @@
-"""What gradfit tells its users when something is wrong, or worth a look."""
+"""Errors and warnings, as users see them."""
 
 from collections.abc import Sequence
 from itertools import islice
 
 from pydantic import BaseModel
 
+# The most warnings, or faulty cells, that one answer lists.
 MAX_REPORTED = 20
 
 
@@ -16,7 +17,7 @@ class GradfitWarning(BaseModel, frozen=True):
 
 
 class CellError(BaseModel, frozen=True):
-    """Where an input is at fault. `row` counts data rows from 0."""
+    """The place of a fault in an input table. `row` counts data rows from 0."""
 
     row: int | None = None
     column: str | None = None
@@ -25,7 +26,7 @@ class CellError(BaseModel, frozen=True):
 
 
 class GradfitError(Exception):
-    """A failure with a stable `code` and a `detail` that names the cause and the remedy."""
+    """A failure with a stable `code`, and a `detail` that names the cause and the remedy."""
 
     def __init__(self, code: str, detail: str, errors: Sequence[CellError] = ()) -> None:
         self.code = code
@@ -39,19 +40,19 @@ class GradfitError(Exception):
 
 
 class InvalidInputError(GradfitError):
-    """The input was understood, and cannot be used."""
+    """An input that was understood, and cannot be used."""
 
 
 class UnsupportedFormatError(GradfitError):
-    """The input is of a kind that gradfit does not read."""
+    """An input of a kind that gradfit does not read."""
 
 
 class TooLargeError(GradfitError):
-    """The input is past a stated limit."""
+    """An input past a stated limit."""
 
 
 class TrainingError(GradfitError):
-    """A run ended without a model."""
+    """A training run that ended without a model."""
 
 
 def quote_names(names: Sequence[object], limit: int = 8) -> str:
@@ -61,4 +62,5 @@ def quote_names(names: Sequence[object], limit: int = 8) -> str:
 
 
 def conflict(detail: str) -> InvalidInputError:
+    """The error for settings that contradict each other."""
     return InvalidInputError("conflicting_settings", detail)

@@ -1,124 +1,131 @@
-"""A trained model: the encoder, the network and the target's meaning, behind one call."""
+"""A trained model: its preprocessor, its network and its target, behind one call."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from models.cells import FloatArray, InputBatch
-from models.encoder import Encoded, Encoder
-from models.errors import CellError, InvalidInputError
-from models.intervals import Calibration
-from models.linear.design import affine
-from models.linear.problem import to_host
-from models.losses import Loss, build_loss
-from models.memory import stack_blocks
-from models.networks import Linear, Network
-from models.rows import Rows
-from models.spec import JobSpec
-from models.target import Target
-
-# Up to so many products, calling torch at all costs more than a linear model's arithmetic.
-MOST_PRODUCTS_IN_NUMPY = 100_000
+from models.data.arrays import FloatArray, stack_blocks
+from models.data.batch import InputBatch
+from models.data.target import Target
+from models.data.tensors import EncodedRows, to_host
+from models.errors import MAX_REPORTED, CellError, InvalidInputError
+from models.evaluation.attribution import Explanation, explain
+from models.evaluation.intervals import Calibration
+from models.evaluation.scoring import Scorer
+from models.features.preprocessor import Features, Preprocessor
+from models.network import Network
+from models.spec.job import JobSpec
+from models.training.losses import Loss, build_loss
 
 
 class Manifest(BaseModel, frozen=True):
     """Everything about a model but its weights."""
 
     spec: JobSpec
-    encoder: Encoder
+    preprocessor: Preprocessor
     target: Target
     calibration: Calibration | None = None
 
     @cached_property
     def loss(self) -> Loss:
-        return build_loss(self.spec.model, len(self.target.classes or ()), self.target.scale)
+        """The loss in the network's units, which is the one that it is trained on."""
+        return self._build_loss(self.target.transform.unit)
+
+    @property
+    def loss_unit(self) -> float:
+        """The factor that turns a value of `loss` into the target's own units."""
+        return self.target.transform.unit**self.loss.degree
 
     @cached_property
-    def loss_in_own_units(self) -> Loss:
-        return build_loss(self.spec.model, len(self.target.classes or ()), 1.0)
+    def scorer(self) -> Scorer:
+        return Scorer(self.target, self._build_loss(1.0))
+
+    def _build_loss(self, unit: float) -> Loss:
+        return build_loss(self.spec.model, len(self.target.classes or ()), unit)
+
+    def replace(self, **fields: Any) -> "Manifest":
+        """A copy with other fields. `model_copy` would keep the cached loss of the old ones."""
+        kept = {name: getattr(self, name) for name in Manifest.model_fields}
+        return Manifest(**kept | fields)
 
 
 class Prediction(NamedTuple):
-    responses: FloatArray
+    """A model's answer for a batch."""
+
+    y_pred: FloatArray
     """(rows, 1) predicted numbers, or (rows, classes) probabilities."""
-    encoded: Encoded
+    features: Features
 
 
 @dataclass(frozen=True)
 class Predictor:
+    """A model that is ready to serve. Its network is frozen, and records no gradients."""
+
     manifest: Manifest
     network: Network
 
-    @cached_property
-    def dtype(self) -> type[np.floating]:
-        return np.float64 if next(self.network.parameters()).element_size() == 8 else np.float32
+    def __post_init__(self) -> None:
+        self.network.eval().requires_grad_(False)
 
     @cached_property
     def size(self) -> int:
         """The number of weights, which is also about the work that one row takes."""
         return sum(tensor.numel() for tensor in self.network.state_dict().values())
 
-    @cached_property
-    def _arrays(self) -> tuple[FloatArray, FloatArray] | None:
-        """Views of a linear model's weights."""
-        network = self.network
-        if isinstance(network, Linear) and network.weight.is_cpu and self.dtype is np.float64:
-            return network.weight.detach().numpy(), network.intercept.detach().numpy()
-        return None
-
     @np.errstate(over="ignore", invalid="ignore")
-    def predict(self, cells: InputBatch) -> Prediction:
-        numbers, codes, _ = encoded = self.manifest.encoder.encode(cells)
-        products = (numbers.size + codes.size) * self.manifest.loss.outputs
-        if products <= MOST_PRODUCTS_IN_NUMPY and self._arrays:
-            responses = self.respond(affine(numbers, codes, *self._arrays))
-        else:
-            responses = self.respond(self.outputs(*self.as_tensors(encoded)))
-        if np.count_nonzero(np.isfinite(responses)) < responses.size:
-            raise _overflow(responses)
-        return Prediction(responses, encoded)
+    def predict(self, batch: InputBatch) -> Prediction:
+        """Encode a batch of inputs, and predict its target."""
+        features = self.manifest.preprocessor.transform(batch)
+        y_pred = self._from_outputs(self.network.forward_arrays(features.numbers, features.codes))
+        if np.count_nonzero(np.isfinite(y_pred)) < y_pred.size:
+            raise _overflow_error(y_pred)
+        return Prediction(y_pred, features)
 
-    def as_tensors(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
-        numbers = encoded.numbers.astype(self.dtype, copy=False)
-        return torch.from_numpy(numbers), torch.from_numpy(encoded.codes)
+    def intervals(self, prediction: Prediction, level: float) -> FloatArray:
+        """(rows, 2): bounds that hold the true value in a share `level` of rows."""
+        if self.manifest.calibration is None:
+            raise InvalidInputError(
+                "interval_unavailable",
+                "Intervals are for a regression that was trained with held-out rows.",
+            )
+        half_width = self.manifest.calibration.half_width(level)
+        bounds: FloatArray = prediction.y_pred + np.array([-half_width, half_width])
+        lower_bound = self.manifest.loss.lower_bound
+        return bounds if lower_bound is None else bounds.clip(min=lower_bound)
 
-    def predict_rows(self, rows: Rows) -> FloatArray:
+    def explain(self, prediction: Prediction) -> Explanation:
+        """Each input column's contribution to each row of a prediction."""
+        numbers = torch.from_numpy(prediction.features.numbers).to(self.network.dtype)
+        codes = torch.from_numpy(prediction.features.codes)
+        manifest = self.manifest
+        return explain(self.network, manifest.preprocessor, manifest.target, numbers, codes)
+
+    def predict_encoded(self, rows: EncodedRows) -> FloatArray:
+        """`y_pred` for rows that have already been encoded, on whichever device they are."""
         blocks = rows.blocks(self.network.block_rows)
-        return self.respond_to_all((self.outputs(b.numbers, b.codes) for b in blocks), len(rows))
+        outputs = (self.network(block.numbers, block.codes) for block in blocks)
+        return self.predictions_from(outputs, len(rows))
 
-    def respond_to_all(self, blocks: Iterable[Tensor], rows: int) -> FloatArray:
-        return stack_blocks(
-            map(self.respond, blocks), rows, len(self.manifest.target.classes or [0])
-        )
+    def predictions_from(self, outputs: Iterable[Tensor], rows: int) -> FloatArray:
+        """`y_pred` from the network's outputs for `rows` rows, given a block at a time."""
+        blocks = (self._from_outputs(to_host(block).numpy()) for block in outputs)
+        return stack_blocks(blocks, rows, self.manifest.target.prediction_width)
 
-    def outputs(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        """The one forward pass. The weights are frozen, so it records no gradients."""
-        size = self.network.block_rows
-        if numbers.shape[0] <= size or not numbers.is_cpu:
-            return self.network.predict(numbers, codes)
-        return torch.cat(
-            list(map(self.network.predict, torch.split(numbers, size), torch.split(codes, size)))
-        )
-
-    def respond(self, outputs: Tensor | FloatArray) -> FloatArray:
-        target, loss = self.manifest.target, self.manifest.loss
-        if isinstance(outputs, np.ndarray) and not loss.has_link:
-            responses = outputs
-        else:
-            responses = loss.response(to_host(torch.as_tensor(outputs))).numpy()
-        if (target.scale, target.shift) == (1, 0):
-            return responses
-        return responses * target.scale + target.shift
+    def _from_outputs(self, outputs: FloatArray) -> FloatArray:
+        loss = self.manifest.loss
+        if loss.has_link:
+            outputs = loss.inverse_link(torch.from_numpy(outputs)).numpy()
+        return self.manifest.target.transform.inverse(outputs)
 
 
-def _overflow(responses: FloatArray) -> InvalidInputError:
-    rows = np.flatnonzero(~np.isfinite(responses).all(axis=1))[:20]
+def _overflow_error(y_pred: FloatArray) -> InvalidInputError:
+    rows = np.flatnonzero(~np.isfinite(y_pred).all(axis=1))[:MAX_REPORTED]
     return InvalidInputError(
         "values_too_large",
         "Some rows hold values so far beyond the training data that the prediction overflows.",

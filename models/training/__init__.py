@@ -1,1 +1,1 @@
-"""One loop, and the objectives and optimizers that it drives."""
+"""The training loop, with its losses, solvers, optimizers and callbacks."""

@@ -1,59 +1,49 @@
-"""Everything that a run needs to go on from the end of an epoch, as named tensors."""
+"""Checkpoints: all that a run needs to go on from the end of an epoch, as named tensors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Protocol
 
 import torch
-from torch import Tensor
 
-from models.history import Record, Stage
-
-State = dict[str, Tensor]
-
-
-class Monitor:
-    """A run's link to whoever started it. This one listens to nothing."""
-
-    resume_from: State | None = None
-
-    def begin_fit(self, stage: Stage) -> None:
-        """Called before each of a job's fits, of which only one reports its epochs."""
-
-    def report(self, record: Record) -> None:
-        """Raise to cancel the run."""
-
-    def offer_checkpoint(self, epoch: int, capture: Callable[[], State]) -> None:
-        """Called between epochs, once the epoch's records are reported."""
+from models.training.callbacks import StateDict
 
 
 class Stateful(Protocol):
-    def state_dict(self) -> State: ...
+    """A part of a run that a checkpoint holds."""
 
-    def load_state_dict(self, state: State, /) -> object: ...
+    def state_dict(self) -> StateDict: ...
+
+    def load_state_dict(self, state: StateDict, /) -> object: ...
 
 
-class Randomness:
-    """The generators behind shuffling and dropout."""
+class RandomState:
+    """The generators behind initialisation, shuffling and dropout, on the CPU and on `device`."""
 
     def __init__(self, device: torch.device) -> None:
-        self._modules = {"cpu": torch.random}
-        if device.type in ("cuda", "mps"):
-            self._modules[device.type] = torch.get_device_module(device)
+        self._gpu = torch.get_device_module(device) if device.type in ("cuda", "mps") else None
+        self._gpu_type = device.type
 
     def seed(self, seed: int) -> None:
-        """Only these: `torch.manual_seed` notes a stack trace for each kind of unused device."""
-        for name, module in self._modules.items():
-            (torch.default_generator if name == "cpu" else module).manual_seed(seed)
+        # `torch.manual_seed` is slow, as it records a stack trace for each unused kind of device.
+        torch.default_generator.manual_seed(seed)
+        if self._gpu:
+            self._gpu.manual_seed(seed)
 
-    def state_dict(self) -> State:
-        return {name: module.get_rng_state() for name, module in self._modules.items()}
+    def state_dict(self) -> StateDict:
+        state = {"cpu": torch.get_rng_state()}
+        if self._gpu:
+            state[self._gpu_type] = self._gpu.get_rng_state()
+        return state
 
-    def load_state_dict(self, state: State) -> None:
-        for name in self._modules.keys() & state.keys():
-            self._modules[name].set_rng_state(state[name])
+    def load_state_dict(self, state: StateDict) -> None:
+        torch.set_rng_state(state["cpu"])
+        # The job may have moved to another kind of device since.
+        if self._gpu and self._gpu_type in state:
+            self._gpu.set_rng_state(state[self._gpu_type])
 
 
-def capture(parts: Mapping[str, Stateful]) -> State:
+def capture(parts: Mapping[str, Stateful]) -> StateDict:
+    """Copy the state of each part to the CPU, under the part's name."""
     return {
         f"{prefix}/{name}": tensor.detach().cpu().contiguous().clone()
         for prefix, part in parts.items()
@@ -61,7 +51,16 @@ def capture(parts: Mapping[str, Stateful]) -> State:
     }
 
 
-def restore(parts: Mapping[str, Stateful], state: State) -> None:
+def restore(parts: Mapping[str, Stateful], state: StateDict) -> None:
+    """The inverse of `capture`."""
     for prefix, part in parts.items():
-        own = {name: tensor for name, tensor in state.items() if name.startswith(f"{prefix}/")}
-        part.load_state_dict({name.partition("/")[2]: tensor for name, tensor in own.items()})
+        part.load_state_dict(substate(state, prefix))
+
+
+def substate(state: StateDict, prefix: str) -> StateDict:
+    """The tensors whose names start with `prefix/`, without that prefix."""
+    return {
+        name.removeprefix(f"{prefix}/"): tensor
+        for name, tensor in state.items()
+        if name.startswith(f"{prefix}/")
+    }

@@ -1,102 +1,139 @@
-"""The one training loop: history, stopping, divergence and checkpoints for every kind of run."""
+"""The one training loop: history, validation, early stopping, divergence and checkpoints."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from models.networks import Network
-from models.training.checkpoint import Monitor, Randomness, State, Stateful, capture, restore
-from models.training.optimizer import Optimizer
-from models.training.stopping import BestEpoch
+from models.network import Network
+from models.spec.sections import EarlyStopping, TrainingSpec
+from models.training.callbacks import Callback, StateDict
+from models.training.checkpoint import RandomState, Stateful, capture, restore
+from models.training.early_stopping import EarlyStopper
+from models.training.history import HistoryRecord
+from models.training.solvers import Solver
 
-# Far enough for the history to show the explosion, and short of overflow.
-EXPLOSION = 1e30
+# A loss that has grown this many times has exploded: the history shows it, yet nothing overflows.
+MAX_LOSS_GROWTH = 1e30
+# A checkpoint of another version is ignored, and its run starts again.
+CHECKPOINT_VERSION = 2
 
 
 class DivergenceError(Exception):
+    """A loss that exploded. `models.training.diagnostics` turns it into advice."""
+
     def __init__(self, epoch: int, loss: float) -> None:
-        self.epoch, self.loss = epoch, loss
+        self.epoch = epoch
+        self.loss = loss
 
 
-class HeldOutLoss(NamedTuple):
-    reported: float | None
-    by_member: Tensor | None
-    """What early stopping goes by."""
+class ValidationLoss(NamedTuple):
+    """The losses on held-out rows after an epoch."""
+
+    reported: float | None = None
+    """The one that the history shows."""
+    for_stopping: Tensor | None = None
+    """Those that early stopping goes by: one, or one for each member of an ensemble."""
+
+    @classmethod
+    def of(cls, loss: Tensor) -> "ValidationLoss":
+        """The same mean loss for both purposes."""
+        return cls(float(loss), loss.reshape(1))
 
 
-@dataclass
-class Progress:
-    epoch: int = 0
-    first_loss: float = 0.0
-    last_loss: float = 0.0
-    stopped_early: bool = False
+class TrainingLoop:
+    """Runs a solver's epochs on one network, which it trains in place.
 
-    def state_dict(self) -> State:
-        return {"progress": torch.tensor([self.epoch, self.first_loss], dtype=torch.float64)}
+    Multiplying by `loss_unit` gives a loss in the target's own units.
+    """
 
-    def load_state_dict(self, state: State) -> None:
-        epoch, self.first_loss = state["progress"].tolist()
-        self.epoch = int(epoch)
+    def __init__(
+        self,
+        network: Network,
+        spec: TrainingSpec,
+        callback: Callback,
+        loss_unit: float,
+        validate: Callable[[], ValidationLoss] = ValidationLoss,
+        stop_per_member: bool = False,
+    ) -> None:
+        self.network = network
+        self.spec = spec
+        self.callback = callback
+        self.loss_unit = loss_unit
+        self._validate = validate
+        self.early_stopper = None
+        if isinstance(spec.early_stopping, EarlyStopping):
+            self.early_stopper = EarlyStopper(
+                network, spec.early_stopping, loss_unit, stop_per_member
+            )
+        self.epoch = 0
+        self.first_loss = 0.0
+        self.last_loss = 0.0
+        self.stopped_early = False
 
+    @property
+    def best_epoch(self) -> int | None:
+        """The epoch that early stopping restored, if it did."""
+        if self.early_stopper and self.early_stopper.best_epoch:
+            return self.early_stopper.best_epoch
+        return None
 
-def run_epochs(
-    network: Network,
-    optimizer: Optimizer,
-    epochs: int,
-    *,
-    validate: Callable[[], HeldOutLoss],
-    best: BestEpoch | None,
-    loss_unit: float,
-    monitor: Monitor,
-) -> Progress:
-    """Train `network` in place. `loss_unit` puts a loss in the target's own units."""
-    progress = Progress()
-    parts: dict[str, Stateful] = {
-        "progress": progress,
-        "network": network,
-        "optimizer": optimizer,
-        "random": Randomness(next(network.parameters()).device),
-        **({"best": best} if best else {}),
-    }
-    if monitor.resume_from:
-        restore(parts, monitor.resume_from)
+    def run(self, solver: Solver) -> None:
+        """Train until the last epoch, convergence or early stopping, or raise `DivergenceError`."""
+        parts: dict[str, Stateful] = {
+            "loop": self,
+            "network": self.network,
+            "solver": solver,
+            "random": RandomState(next(self.network.parameters()).device),
+        }
+        if self.early_stopper:
+            parts["early_stopper"] = self.early_stopper
+        checkpoint = self.callback.resume_from
+        if checkpoint and checkpoint.get("loop/version") == CHECKPOINT_VERSION:
+            restore(parts, checkpoint)
 
-    modules = list(network.modules())
-    while True:
-        epoch = progress.epoch = progress.epoch + 1
-        _set_training(modules, True)
-        record, steps, final = optimizer.run_epoch(epoch)
-        _set_training(modules, False)
-        progress.first_loss = progress.first_loss or record.train_loss
-        progress.last_loss = record.train_loss
+        while not self._run_epoch(solver):
+            self.callback.on_epoch_end(self.epoch, lambda: capture(parts))
+        if self.early_stopper:
+            self.early_stopper.served.restore()
 
-        reported, by_member = validate()
-        if reported is not None and math.isfinite(reported * loss_unit):
-            record = record._replace(validation_loss=reported * loss_unit)
-        if best and by_member is not None:
-            progress.stopped_early = best.is_stalled(epoch, by_member)
+    def _run_epoch(self, solver: Solver) -> bool:
+        """Run the next epoch, and return whether it was the last."""
+        self.callback.check_interrupt()
+        self.epoch += 1
+        self.network.train()
+        record, steps, is_last = solver.run_epoch(self.epoch)
+        self.network.eval()
+        self.first_loss = self.first_loss or record.train_loss
+        self.last_loss = record.train_loss
+
+        reported, for_stopping = self._validate()
+        if reported is not None and math.isfinite(reported * self.loss_unit):
+            record = record._replace(validation_loss=reported * self.loss_unit)
+        if self.early_stopper and for_stopping is not None:
+            self.stopped_early = self.early_stopper.should_stop(self.epoch, for_stopping)
 
         for entry in (*steps, record):
-            loss = entry.train_loss * loss_unit
-            if not math.isfinite(loss + entry.gradient_norm + sum(entry.weights or ())):
-                raise DivergenceError(epoch, loss)
-            monitor.report(entry._replace(epoch=epoch, train_loss=loss))
-        if record.train_loss > EXPLOSION * abs(progress.first_loss):
-            raise DivergenceError(epoch, record.train_loss * loss_unit)
-        if final or progress.stopped_early or epoch == epochs:
-            break
-        monitor.offer_checkpoint(epoch, lambda: capture(parts))
+            self._report(entry)
+        if self.last_loss > MAX_LOSS_GROWTH * abs(self.first_loss):
+            raise DivergenceError(self.epoch, self.last_loss * self.loss_unit)
+        return is_last or self.stopped_early or self.epoch == (self.spec.epochs or 1)
 
-    if best:
-        best.by_member.restore()
-    return progress
+    def _report(self, record: HistoryRecord) -> None:
+        loss = record.train_loss * self.loss_unit
+        if not math.isfinite(loss + record.gradient_norm + sum(record.weights or ())):
+            raise DivergenceError(self.epoch, loss)
+        self.callback.on_record(record._replace(epoch=self.epoch, train_loss=loss))
 
+    def state_dict(self) -> StateDict:
+        return {
+            "version": torch.tensor(CHECKPOINT_VERSION),
+            "epoch": torch.tensor(self.epoch),
+            "first_loss": torch.tensor(self.first_loss, dtype=torch.float64),
+        }
 
-def _set_training(modules: list[nn.Module], training: bool) -> None:
-    """As `Module.train` does, which takes longer than a small model's epoch."""
-    for module in modules:
-        vars(module)["training"] = training
+    def load_state_dict(self, state: StateDict) -> None:
+        self.epoch = int(state["epoch"])
+        self.first_loss = float(state["first_loss"])

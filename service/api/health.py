@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
-from models.spec import Device
+from models.spec.sections import Device
 from service.db.engine import Database
 from service.db.tables import Job, Status
 from service.http.routing import AppContext, feature_router

@@ -5,7 +5,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from models.spec import Device
+from models.spec.sections import Device
 from service.db.pagination import Page
 from service.db.tables import Job
 from service.http.routing import AppContext, feature_router

@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from models.errors import quote_names
-from models.metrics import Metrics, RegressionScores, Scores, figures
-from models.spec import JobSpec
+from models.evaluation.metrics import Metrics, RegressionScores, Scores, scalar_metrics
+from models.families.base import ModelFamily, get_family
+from models.plugins import FAMILIES
+from models.spec.job import JobSpec
 from service.searches.schemas import higher_is_better
 
 
@@ -30,7 +32,6 @@ METRICS = {
     "recall": MetricLabel("Recall", "Of the rows that have a class, the share that are given it"),
     "log_loss": MetricLabel("Log loss", "How far the probabilities are off; 0 is perfect"),
 }
-KINDS = {"linear": "linear model", "mlp": "neural network", "auto": "better of two models"}
 HEADINGS = {
     "diverged": "The loss grew instead of falling",
     "time_limit": "The job ran out of time",
@@ -119,7 +120,7 @@ def shown_metrics(scores: Scores | dict[str, float | None] | None) -> dict[str, 
     """Those of the scores that `METRICS` has a label for, in its order."""
     if scores is None:
         return {}
-    values = scores if isinstance(scores, dict) else figures(scores)
+    values = scores if isinstance(scores, dict) else scalar_metrics(scores)
     return {name: values[name] for name in METRICS if name in values}
 
 
@@ -162,3 +163,13 @@ def largest(values: dict[str, float] | list[float], limit: int) -> list[tuple[ob
     """The `limit` values of greatest magnitude, each with its key or its index."""
     entries = values.items() if isinstance(values, dict) else enumerate(values)
     return sorted(entries, key=lambda entry: -abs(entry[1]))[:limit]
+
+
+def families() -> dict[str, ModelFamily]:
+    """Every model family, by name."""
+    return {name: get_family(name) for name in FAMILIES.names}
+
+
+def family_noun(name: str) -> str:
+    """What to call a model of this family, whose package may have been removed since."""
+    return get_family(name).noun if name in FAMILIES.names else ModelFamily.noun

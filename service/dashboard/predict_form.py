@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from models.columns import Column, ColumnProfile
-from models.encoder import Encoder
+from models.data.schema import Column, ColumnProfile
+from models.features.preprocessor import Preprocessor
 from service.dashboard.rendering import FormValues
 
 # A category is offered as a drop-down list if its levels fit in its share of the form's choices.
@@ -39,15 +39,15 @@ class InputField(NamedTuple):
 
 
 def make_fields(
-    encoder: Encoder, profiles: list[ColumnProfile], form: FormValues | None
+    preprocessor: Preprocessor, profiles: list[ColumnProfile], form: FormValues | None
 ) -> list[InputField]:
     """A field for each input, holding the value submitted in `form` or else a typical one."""
-    levels = {f.column: f.code_of for f in encoder.categories if f.part is None}
+    levels = preprocessor.known_levels
     share = MAX_CHOICES_PER_FORM // (len(levels) + 1)
     max_choices = min(max(share, MIN_CHOICES_PER_FIELD), MAX_CHOICES_PER_FIELD)
-    typical = encoder.typical_row() | _typical_values(profiles, levels)
+    typical = preprocessor.example_row() | _typical_values(profiles, levels)
     fields = []
-    for index, column in enumerate(encoder.inputs):
+    for index, column in enumerate(preprocessor.inputs):
         key = f"c{index}"
         column_levels = levels.get(column.name, {})
         choices = {}
@@ -66,7 +66,7 @@ def make_fields(
 def _typical_values(
     profiles: list[ColumnProfile], levels: Mapping[str, Collection[object]]
 ) -> dict[str, Any]:
-    """Medians and commonest levels, which look more like a real row than the encoder's example."""
+    """Medians and commonest levels, which look more like a real row than the model's example."""
     values: dict[str, Any] = {}
     for profile in profiles:
         if profile.quartiles:

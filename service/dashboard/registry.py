@@ -68,14 +68,16 @@ def describe_model(
         dataset = session.get(Dataset, model.lineage.dataset.id)
     manifest = handler_of(request).models.load(model.id).predictor.manifest
     profiles = profiles_of(dataset) if dataset else []
-    fields = predict_form.make_fields(manifest.encoder, profiles, form)
+    fields = predict_form.make_fields(manifest.preprocessor, profiles, form)
 
     row = {field.column.name: field.parse() for field in fields}
     message: dict[str, Any] = {
         "model": f"{model.name}:{model.version}",
         "rows": [row],
-        "explain": True,
     }
+    # A family that cannot explain its predictions has no importances either.
+    if model.importance:
+        message["explain"] = True
     calibration = manifest.calibration
     if calibration and calibration.highest_level >= INTERVAL_LEVEL:
         message["interval"] = INTERVAL_LEVEL

@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.datastructures import ImmutableMultiDict
 
-from models.history import MAX_SHOWN_WEIGHTS
+from models.training.history import MAX_SHOWN_WEIGHTS
 from service.dashboard import labels
 from service.db.tables import ACTIVE
 from service.errors import UnauthorizedError

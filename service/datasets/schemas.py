@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from models.columns import ColumnProfile
+from models.data.schema import ColumnProfile
 from models.errors import GradfitWarning
 from service.db.pagination import PageQuery
 from service.ingest import Parsing, ReadOptions

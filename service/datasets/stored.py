@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from cachetools import LRUCache
 
-from models.cells import FloatArray, InputBatch, Level, batch_from_table
-from models.columns import Column
-from models.encoder import Encoder
+from models.data.arrays import FloatArray
+from models.data.batch import InputBatch, Level, batch_from_table
+from models.data.schema import Column
+from models.data.target import Target, as_labels
 from models.errors import GradfitWarning, InvalidInputError, quote_names
+from models.features.preprocessor import Preprocessor
 from models.predictor import Manifest
-from models.target import Target, as_labels
 from service.datasets import files
 from service.datasets.lookup import find_dataset
 from service.errors import ConflictError, files_missing
@@ -140,13 +141,13 @@ class StoredDataset:
         except FileNotFoundError:
             raise files_missing("dataset", self.dataset.id) from None
 
-    def check(self, encoder: Encoder, extra: str | None) -> None:
+    def check(self, preprocessor: Preprocessor, extra: str | None) -> None:
         """Raise unless the dataset has the model's inputs and levels, and any `extra` column."""
-        inputs = {column.name: column for column in encoder.inputs}
+        inputs = {column.name: column for column in preprocessor.inputs}
         names = list(inputs) if extra is None else [*inputs, extra]
         if absent := [name for name in names if name not in self._columns]:
             raise missing_features("The dataset", absent, None)
-        for name, trained in trained_levels(encoder).items():
+        for name, trained in trained_levels(preprocessor).items():
             self.refuse_lost_levels(inputs[name], trained.levels)
 
     def refuse_lost_levels(self, wanted: Column, levels: Iterable[Level]) -> None:
@@ -208,23 +209,23 @@ class StoredDataset:
                 f"{wanted.notation.unit or 'numbers with no unit'}. Convert the column.",
             )
 
-    def _inputs(self, encoder: Encoder, span: slice) -> pa.Table:
-        table = pa.table({column.name: self.column(column, span) for column in encoder.inputs})
-        return match_levels(table, trained_levels(encoder))
+    def _inputs(self, preprocessor: Preprocessor, span: slice) -> pa.Table:
+        table = pa.table({column.name: self.column(column, span) for column in preprocessor.inputs})
+        return match_levels(table, trained_levels(preprocessor))
 
     def in_types_of(self, manifest: Manifest) -> pa.Table:
         """Every row, with the model's inputs and target cast and the other columns as stored."""
         every_row = slice(0, self.table.num_rows)
         target = manifest.target.column
-        inputs = self._inputs(manifest.encoder, every_row)
+        inputs = self._inputs(manifest.preprocessor, every_row)
         columns = dict(zip(self.table.column_names, self.table.columns, strict=True))
         columns.update(zip(inputs.column_names, inputs.columns, strict=True))
         columns[target.name] = self.column(target, every_row)
         return pa.table(columns)
 
-    def cells(self, encoder: Encoder, span: slice) -> InputBatch:
+    def cells(self, preprocessor: Preprocessor, span: slice) -> InputBatch:
         """Some rows of the model's inputs, ready to be scored."""
-        return batch_from_table(self._inputs(encoder, span), encoder.inputs)
+        return batch_from_table(self._inputs(preprocessor, span), preprocessor.inputs)
 
     def ids(self, name: str | None, span: slice) -> pa.ChunkedArray | None:
         """Some rows of the id column, if one is named. Whole numbers become integers."""

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from dbos import DBOS, DBOSClient, error
 from sqlalchemy.orm import Session
 
-from models.spec import Device
+from models.spec.sections import Device
 from service.db.engine import Database
 from service.db.tables import Job
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from models.spec import Device
+from models.spec.sections import Device
 from service.db.engine import Base, utc_now
 
 
@@ -57,7 +57,7 @@ class Job(Base):
     worker_id: Mapped[str | None]
     epoch: Mapped[int] = mapped_column(default=0)
     stage: Mapped[dict[str, Any] | None]
-    """Which of its fits is running: see `models.history.Stage`."""
+    """Which of its fits is running: see `models.training.history.FitStage`."""
     checkpoint: Mapped[str | None]
     """The storage key of its latest checkpoint."""
     checkpoint_epoch: Mapped[int] = mapped_column(default=0)

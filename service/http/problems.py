@@ -76,7 +76,7 @@ def problem_response(error: Exception, path: str) -> Response:
         cause = GradfitError(code, f"{error.detail}. The routes are described at /docs.")
     else:
         cause = _as_gradfit_error(error)
-        status = STATUS_OF.get(type(cause), 500)
+        status = next((code for kind, code in STATUS_OF.items() if isinstance(cause, kind)), 500)
     if status == 401:
         headers = {"WWW-Authenticate": "Bearer"}
     if status == 413:

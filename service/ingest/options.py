@@ -6,7 +6,7 @@ from typing import Literal, Self, cast, get_args
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from models.columns import ColumnProfile, ColumnType, DateOrder, DecimalMark
+from models.data.schema import ColumnProfile, ColumnType, DateOrder, DecimalMark
 from models.errors import GradfitWarning, TooLargeError
 
 Format = Literal["csv", "xlsx", "xls", "ods", "parquet", "arrow", "json", "jsonl"]

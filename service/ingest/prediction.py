@@ -7,7 +7,7 @@ from tempfile import NamedTemporaryFile, gettempdir
 
 import pyarrow as pa
 
-from models.columns import Column
+from models.data.schema import Column
 from models.errors import MAX_REPORTED, CellError, GradfitWarning, InvalidInputError, quote_names
 from service.ingest.formats import open_table
 from service.ingest.formats.base import Batch, RawTable, ReadRequest, generated_name, scratch_folder

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from models.columns import ColumnProfile, ColumnType
+from models.data.schema import ColumnProfile, ColumnType
+from models.data.threads import in_parallel
 from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError, quote_names
-from models.threads import in_parallel
 from service.ingest.formats import open_table
 from service.ingest.formats.base import RawTable, ReadRequest, scratch_folder
 from service.ingest.inference.column_types import SampleAnalysis

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from models.errors import InvalidInputError
-from models.history import MAX_RECORDED_STEPS, Record
+from models.training.history import MAX_RECORDED_STEPS, HistoryRecord
 from service.db.engine import is_sqlite
 from service.db.tables import HistoryEntry, Job
 
@@ -17,7 +17,7 @@ _SMALL_MODEL_COLUMNS = ("weights", "gradient")
 _INSERTED_COLUMNS = ("job_id", "per", "number", *_COLUMNS, *_SMALL_MODEL_COLUMNS)
 
 
-def add_records(session: Session, job_id: str, records: Sequence[Record]) -> None:
+def add_records(session: Session, job_id: str, records: Sequence[HistoryRecord]) -> None:
     """Store records. Repeats are ignored, since a commit whose reply was lost is sent again."""
     if not records:
         return
@@ -29,7 +29,7 @@ def add_records(session: Session, job_id: str, records: Sequence[Record]) -> Non
     session.connection().exec_driver_sql(insert, [_as_row(job_id, record) for record in records])
 
 
-def _as_row(job_id: str, record: Record) -> tuple[object, ...]:
+def _as_row(job_id: str, record: HistoryRecord) -> tuple[object, ...]:
     """A record's values, in the order of `_INSERTED_COLUMNS`."""
     return (
         job_id,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from models.metrics import Metrics
+from models.evaluation.metrics import Metrics
 from service.db.tables import Metric
 
 # The folds of a cross-validation are stored as the splits `fold-01`, `fold-02` and so on.

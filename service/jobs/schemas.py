@@ -6,9 +6,10 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from models.errors import GradfitWarning
-from models.history import MAX_RECORDED_STEPS, MAX_SHOWN_WEIGHTS
-from models.metrics import Candidate, Metrics
-from models.spec import Device, JobSpec
+from models.evaluation.metrics import Candidate, Metrics
+from models.spec.job import JobSpec
+from models.spec.sections import Device
+from models.training.history import MAX_RECORDED_STEPS, MAX_SHOWN_WEIGHTS
 from service.db.pagination import Id, Page, PageQuery
 from service.db.tables import Status
 from service.registry.names import ModelName

@@ -6,13 +6,12 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.orm import Session
 
-from models.columns import ColumnProfile
+from models.data.schema import ColumnProfile, find_column
 from models.errors import MAX_REPORTED, GradfitWarning, conflict
-from models.placement import choose_device
-from models.plan import Plan, plan_job
-from models.selection import find_column
-from models.spec import JobSpec
-from models.warm_start import SEEN_VALIDATION_DATASET, continue_from
+from models.families.planning import Plan
+from models.pipeline.plan import choose_device, plan_job
+from models.pipeline.warm_start import check_validation_dataset, continue_from
+from models.spec.job import JobSpec
 from service.datasets.lookup import find_dataset
 from service.db.engine import upsert
 from service.db.ids import is_id, new_id
@@ -60,8 +59,7 @@ def plan_request(
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))
         if spec.validation.dataset_id == dataset.id:
             raise conflict("The validation dataset must be another than the training one.")
-        if spec.validation.dataset_id in learnt_from and not spec.is_solved:
-            warm_start_warnings.append(SEEN_VALIDATION_DATASET)
+        warm_start_warnings += check_validation_dataset(spec, learnt_from)
     return Plan(spec, (warm_start_warnings + warnings)[:MAX_REPORTED])
 
 

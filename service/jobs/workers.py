@@ -8,7 +8,7 @@ from typing import cast
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from models.spec import Device
+from models.spec.sections import Device
 from service.db.engine import database_clock, upsert
 from service.db.tables import Worker
 

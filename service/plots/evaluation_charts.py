@@ -6,8 +6,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.ticker import PercentFormatter
 
-from models.cells import FloatArray
-from models.target import Label
+from models.data.arrays import FloatArray
+from models.data.schema import Label
 from service.plots.canvas import MEAN_LETTER_WIDTH, SMALL_FONT_SIZE, Canvas
 from service.plots.scored_rows import Caption, ConfusionMatrix, ScoredRows
 from service.registry.schemas import Importance

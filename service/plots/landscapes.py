@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import torch
 
-from models.equations import INTERCEPT
 from models.errors import InvalidInputError
-from models.history import MAX_SHOWN_WEIGHTS
-from models.landscape import CONTOUR_POINTS, Landscape
+from models.evaluation.equations import INTERCEPT
+from models.families.base import LossLandscape, get_family
+from models.training.history import MAX_SHOWN_WEIGHTS
 from service.plots.training_data import as_trained, open_training_dataset
 from service.predictions.cache import process_model_cache
 from service.registry.operations import read_model
@@ -20,6 +20,7 @@ from service.runtime.resources import resources
 
 # How far the contours reach beyond a descent path, as a share of the path's extent.
 CONTOUR_MARGIN = 0.25
+CONTOUR_POINTS = 41
 
 
 class WeightPath(NamedTuple):
@@ -87,12 +88,12 @@ def descent_path(
     return DescentPath(paths[0], paths[1], losses)
 
 
-def _open(reference: str) -> tuple[ModelRead, Landscape]:
+def _open(reference: str) -> tuple[ModelRead, LossLandscape]:
     with resources().database.begin() as session:
         model = read_model(session, reference)
     dataset = open_training_dataset(model)
     predictor = process_model_cache().load(model.id).predictor
-    return model, Landscape(*as_trained(predictor, dataset))
+    return model, get_family(model.type).loss_landscape(*as_trained(predictor, dataset))
 
 
 def _choose_weights(available: list[str], x: str | None, y: str | None) -> list[str]:

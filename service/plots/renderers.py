@@ -6,7 +6,7 @@ These functions run in a pool process.
 from typing import Any
 
 from models.errors import InvalidInputError
-from models.spec import Task
+from models.spec.sections import Task
 from service.db.tables import Job
 from service.errors import ConflictError
 from service.jobs import history
@@ -90,6 +90,8 @@ def confusion_matrix(
 
 def importance(image_format: ImageFormat, query: ImportancePlotQuery, reference: str) -> bytes:
     entries = _read_model(reference).importance
+    if not entries:
+        raise InvalidInputError("plot_unavailable", "This kind of model has no importances.")
     return render(query, image_format, evaluation_charts.importance, entries, query.top)
 
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.cells import FloatArray, take_rows
+from models.data.arrays import BoolArray, FloatArray, IndexArray
+from models.data.batch import take_rows
+from models.data.schema import Label
 from models.errors import InvalidInputError
-from models.metrics import ClassificationScores
-from models.partition import partition_table
+from models.evaluation.metrics import ClassificationScores
 from models.predictor import Manifest, Predictor
-from models.splits import BoolArray, IndexArray
-from models.target import Label
+from models.validation.partition import partition_table
 from service.datasets.stored import StoredDataset
 from service.plots.training_data import as_trained, open_training_dataset
 from service.predictions.cache import process_model_cache
@@ -62,8 +62,10 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
     target = manifest.target.column.name
     is_training_dataset = source.dataset.id == model.lineage.dataset.id
     if not is_training_dataset:
-        source.read_as_input([*manifest.encoder.inputs, manifest.target.column], served.parsing)
-    source.check(manifest.encoder, target)
+        source.read_as_input(
+            [*manifest.preprocessor.inputs, manifest.target.column], served.parsing
+        )
+    source.check(manifest.preprocessor, target)
     if is_training_dataset:
         rows, provenance = _rows_of_training_dataset(*as_trained(served.predictor, source))
     else:
@@ -78,7 +80,9 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
         rows = np.sort(np.random.default_rng(0).choice(rows, max_rows, replace=False))
         count = f"A random {max_rows:,} of {count}"
 
-    needed = source.table.select([target, *(column.name for column in manifest.encoder.inputs)])
+    needed = source.table.select(
+        [target, *(column.name for column in manifest.preprocessor.inputs)]
+    )
     source.table = take_rows(needed, rows)
     try:
         y_true = source.y_true(manifest.target, slice(0, len(rows)))

@@ -30,4 +30,4 @@ def as_trained(predictor: Predictor, dataset: StoredDataset) -> tuple[Predictor,
     # The job validated on another dataset, so it held out no row of this table.
     validation = spec.validation.model_copy(update={"dataset_id": None, "fraction": 0.0})
     spec = spec.model_copy(update={"validation": validation})
-    return replace(predictor, manifest=manifest.model_copy(update={"spec": spec})), table
+    return replace(predictor, manifest=manifest.replace(spec=spec)), table

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from anyio import to_thread
 from cachetools import FIFOCache, LRUCache
 
-from models import artifact
+from models.export import artifact
 from models.predictor import Predictor
 from service.db.engine import Database
 from service.http.context import Notifications
@@ -149,7 +149,7 @@ class ModelCache:
             version=row.version,
             predictor=predictor,
             parsing=Parsing.model_validate(row.card["parsing"]),
-            json_reader=JsonReader(predictor.manifest.encoder, self._max_converted_cells),
+            json_reader=JsonReader(predictor.manifest.preprocessor, self._max_converted_cells),
             size=size,
         )
         with self._lock:

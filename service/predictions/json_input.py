@@ -16,10 +16,11 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from models.cells import FloatArray, InputBatch, Values
-from models.columns import Column
-from models.encoder import Encoder
+from models.data.arrays import FloatArray
+from models.data.batch import InputBatch, Values
+from models.data.schema import Column
 from models.errors import GradfitWarning, InvalidInputError, quote_names
+from models.features.preprocessor import Preprocessor
 from service.ingest import cast_json, missing_features, trained_levels
 
 JsonValues = Sequence[Any]
@@ -47,14 +48,14 @@ class JsonReader:
     It raises `SlowInputError` rather than cast a column of a request with over `max_cells` cells.
     """
 
-    def __init__(self, encoder: Encoder, max_cells: float) -> None:
-        self._max_cast_rows = max(1, max_cells / len(encoder.inputs))
-        self._numbers = [column for column in encoder.inputs if column.type == "number"]
-        self._others = [column for column in encoder.inputs if column.type != "number"]
+    def __init__(self, preprocessor: Preprocessor, max_cells: float) -> None:
+        self._max_cast_rows = max(1, max_cells / len(preprocessor.inputs))
+        self._numbers = [column for column in preprocessor.inputs if column.type == "number"]
+        self._others = [column for column in preprocessor.inputs if column.type != "number"]
         self._names = [column.name for column in self._numbers + self._others]
         self._pick_numbers = _picker([column.name for column in self._numbers])
         self._other_getters = [itemgetter(column.name) for column in self._others]
-        self._levels = trained_levels(encoder)
+        self._levels = trained_levels(preprocessor)
         self._missing_markers = [
             (index, marker)
             for index, column in enumerate(self._numbers)

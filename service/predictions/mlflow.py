@@ -96,7 +96,7 @@ def _read_inputs(
     if invocation.dataframe_split and invocation.dataframe_split.columns:
         names = invocation.dataframe_split.columns
     else:
-        names = [column.name for column in model.predictor.manifest.encoder.inputs]
+        names = [column.name for column in model.predictor.manifest.preprocessor.inputs]
     # Anything but a list is left for the reader to refuse.
     if isinstance(data, list):
         data = [_as_record(row, names) for row in data]

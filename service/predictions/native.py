@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.cells import batch_from_table
-from models.columns import Column
+from models.data.batch import batch_from_table
+from models.data.schema import Column
 from service.http.bodies import parse_json, validate
 from service.ingest import match_levels, read_columns, trained_levels
 from service.predictions.cache import ServedModel
@@ -46,15 +46,15 @@ def _read_file(path: Path, query: FileQuery, model: ServedModel) -> PredictionIn
     max_bytes = min(settings.max_decoded_bytes, MAX_EXPANSION * settings.max_predict_bytes)
     limits = replace(reading_limits(settings), max_decoded_bytes=max_bytes)
 
-    encoder = model.predictor.manifest.encoder
-    features = encoder.inputs
+    preprocessor = model.predictor.manifest.preprocessor
+    features = preprocessor.inputs
     wanted = list(features)
     id_column = query.id_column
     if id_column is not None and all(column.name != id_column for column in features):
         wanted.append(Column(name=id_column, type="text"))
     table, warnings = read_columns(path, wanted, query, limits, model.parsing)
     ids = None if id_column is None else _as_integers_if_lossless(table[id_column])
-    table = match_levels(table, trained_levels(encoder))
+    table = match_levels(table, trained_levels(preprocessor))
     return PredictionInputs(batch_from_table(table, features), ids, warnings)
 
 

@@ -9,7 +9,7 @@ import orjson
 from fastapi import Path, Request, Response
 from pydantic import BaseModel
 
-from models.columns import ColumnType
+from models.data.schema import ColumnType
 from models.errors import InvalidInputError, quote_names
 from service.http.bodies import parse_json, validate
 from service.http.examples import INFERENCES
@@ -122,7 +122,7 @@ def read_model(context: AppContext, request: Request, ref: Reference) -> ModelMe
         TensorMetadata(
             name=column.name, datatype=_INPUT_TYPES.get(column.type, "BYTES"), shape=[-1]
         )
-        for column in manifest.encoder.inputs
+        for column in manifest.preprocessor.inputs
     ]
     outputs = [TensorMetadata(name="predictions", datatype=_prediction_type(model), shape=[-1])]
     if classes := manifest.target.classes:

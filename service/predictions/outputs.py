@@ -71,7 +71,7 @@ def as_json(result: ScoredBatch) -> dict[str, Any]:
     if result.intervals is not None:
         document["intervals"] = result.intervals
     if result.explanation:
-        names = [column.name for column in manifest.encoder.inputs]
+        names = [column.name for column in manifest.preprocessor.inputs]
         rows = result.explanation.contributions.tolist()
         document["base_values"] = result.explanation.base_values
         document["contributions"] = [dict(zip(names, row, strict=True)) for row in rows]
@@ -95,7 +95,7 @@ def as_table(result: ScoredBatch) -> pa.Table:
     if result.explanation:
         columns["base_value"] = result.explanation.base_values
         contributions = result.explanation.contributions.T
-        for column, values in zip(manifest.encoder.inputs, contributions, strict=True):
+        for column, values in zip(manifest.preprocessor.inputs, contributions, strict=True):
             columns[f"contribution_{column.name}"] = values
     id_name = result.options.id_column
     if id_name is not None:

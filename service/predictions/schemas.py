@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, SkipValidation, model_validator
 
+from models.data.schema import Label
 from models.errors import GradfitWarning
-from models.metrics import Scores
-from models.target import Label
+from models.evaluation.metrics import Scores
 from service.ingest import ReadOptions
 from service.registry.names import REFERENCE
 

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import structlog
 
-from models.cells import FloatArray
+from models.data.arrays import FloatArray, IndexArray
 from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError
-from models.explanation import Explanation, explain
-from models.splits import IndexArray
+from models.evaluation.attribution import Explanation
 from service.predictions.cache import ServedModel
 from service.predictions.json_input import PredictionInputs
 from service.predictions.schemas import PredictionOptions
@@ -55,15 +54,14 @@ def score(
 ) -> ScoredBatch:
     """Predict for a batch of rows, add what the options ask for, and call the observers."""
     predictor = model.predictor
-    y_pred, encoded = predictor.predict(inputs.cells)
+    prediction = predictor.predict(inputs.cells)
+    y_pred = prediction.y_pred
     class_indices = _choose_classes(model, y_pred, options.threshold)
     intervals = None
     if options.interval is not None:
-        intervals = _prediction_intervals(model, y_pred, options.interval)
-    explanation = None
-    if options.explain:
-        explanation = explain(predictor, *predictor.as_tensors(encoded))
-    warnings = [*inputs.warnings, *encoded.warnings][:MAX_REPORTED]
+        intervals = predictor.intervals(prediction, options.interval)
+    explanation = predictor.explain(prediction) if options.explain else None
+    warnings = [*inputs.warnings, *prediction.features.warnings][:MAX_REPORTED]
     result = ScoredBatch(
         model, options, inputs.ids, y_pred, class_indices, intervals, explanation, warnings
     )
@@ -88,18 +86,3 @@ def _choose_classes(
         return None
     most_probable: IndexArray = y_pred.argmax(axis=1)
     return most_probable
-
-
-def _prediction_intervals(model: ServedModel, y_pred: FloatArray, level: float) -> FloatArray:
-    """Conformal intervals, of shape (rows, 2)."""
-    manifest = model.predictor.manifest
-    if manifest.calibration is None:
-        raise InvalidInputError(
-            "interval_unavailable",
-            "Intervals are for a regression that was trained with held-out rows.",
-        )
-    half_width = manifest.calibration.half_width(level)
-    intervals: FloatArray = y_pred + np.array([-half_width, half_width])
-    if manifest.spec.model.loss == "poisson":
-        intervals = intervals.clip(min=0)
-    return intervals

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from models.cells import FloatArray
+from models.data.arrays import FloatArray, rows_per_block, spans, stack_blocks
+from models.data.target import LabelledRows
 from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError
-from models.evaluation import evaluate, evaluate_constant
-from models.memory import rows_per_block, spans, stack_blocks
-from models.target import Labelled
+from models.evaluation.scoring import Predictions
 from service.datasets.stored import StoredDataset
 from service.predictions.cache import ServedModel, process_model_cache
 from service.predictions.json_input import PredictionInputs
@@ -50,15 +49,15 @@ def plan_scoring(
     Errors and warnings must be found now, since neither can be sent once the response has begun.
     """
     model = process_model_cache().load(model_reference)
-    encoder = model.predictor.manifest.encoder
+    preprocessor = model.predictor.manifest.preprocessor
     source = StoredDataset(dataset_reference)
-    source.read_as_input(encoder.inputs, model.parsing, options.id_column)
+    source.read_as_input(preprocessor.inputs, model.parsing, options.id_column)
     blocks = _blocks(source, model)
-    source.check(encoder, options.id_column)
+    source.check(preprocessor, options.id_column)
     warnings: list[GradfitWarning] = []
     with np.errstate(over="ignore"):
         for span in blocks:
-            warnings += encoder.encode(source.cells(encoder, span)).warnings
+            warnings += preprocessor.transform(source.cells(preprocessor, span)).warnings
     # Explanations are slow and large, so they are sent a block at a time.
     blocks_per_part = 1 if options.explain else BLOCKS_PER_PART
     parts = [blocks[span] for span in spans(len(blocks), blocks_per_part)]
@@ -75,7 +74,9 @@ def score_blocks(
     """The table of predictions for one part of a `ScoringPlan`."""
     model = process_model_cache().by_id(model_id)
     source = StoredDataset(dataset_id)
-    source.read_as_input(model.predictor.manifest.encoder.inputs, model.parsing, options.id_column)
+    source.read_as_input(
+        model.predictor.manifest.preprocessor.inputs, model.parsing, options.id_column
+    )
     results = (score_span(source, model, span, options, observers) for span in blocks)
     return pa.concat_tables(map(as_table, results))
 
@@ -88,7 +89,7 @@ def score_span(
     observers: Sequence[Observer] = (),
 ) -> ScoredBatch:
     """Score a range of a dataset's rows."""
-    cells = source.cells(model.predictor.manifest.encoder, span)
+    cells = source.cells(model.predictor.manifest.preprocessor, span)
     inputs = PredictionInputs(cells, source.ids(options.id_column, span))
     return score(model, inputs, options, observers)
 
@@ -99,8 +100,8 @@ def evaluate_on(model_reference: str, dataset_reference: str) -> EvaluationRead:
     source = StoredDataset(dataset_reference)
     manifest = model.predictor.manifest
     classes = manifest.target.classes
-    source.read_as_input([*manifest.encoder.inputs, manifest.target.column], model.parsing)
-    source.check(manifest.encoder, manifest.target.column.name)
+    source.read_as_input([*manifest.preprocessor.inputs, manifest.target.column], model.parsing)
+    source.check(manifest.preprocessor, manifest.target.column.name)
     blocks = _blocks(source, model)
     y_true = np.concatenate([source.y_true(manifest.target, span) for span in blocks])
     has_target = ~np.isnan(y_true)
@@ -120,15 +121,16 @@ def evaluate_on(model_reference: str, dataset_reference: str) -> EvaluationRead:
         warnings.extend(result.warnings)
         return np.compress(has_target[span], result.y_pred, axis=0)
 
-    width = len(classes) if classes else 1
+    width = manifest.target.prediction_width
     y_pred = stack_blocks(map(predict_block, blocks), len(rows), width)
-    labelled = Labelled(rows, y_true[rows], None)
+    labelled = LabelledRows(rows, y_true[rows], None)
+    scorer = manifest.scorer
     return EvaluationRead(
         model_id=model.id,
         dataset_id=source.dataset.id,
         rows=len(rows),
-        metrics=evaluate(manifest, labelled, y_pred),
-        baseline=evaluate_constant(manifest, labelled, fitted_on=labelled),
+        metrics=scorer.score(Predictions(labelled, y_pred)),
+        baseline=scorer.score(scorer.baseline(labelled, fitted_on=labelled)),
         warnings=_distinct(warnings),
     )
 
@@ -140,7 +142,7 @@ def no_known_target(target: str) -> InvalidInputError:
 
 def _blocks(source: StoredDataset, model: ServedModel) -> list[slice]:
     manifest = model.predictor.manifest
-    width = len(manifest.encoder.inputs) + len(manifest.target.classes or ())
+    width = len(manifest.preprocessor.inputs) + len(manifest.target.classes or ())
     rows = rows_per_block(width)
     if rows < PREFERRED_BLOCK_ROWS:
         rows = min(PREFERRED_BLOCK_ROWS, MAX_BLOCK_GROWTH * rows)

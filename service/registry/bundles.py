@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from models import artifact
 from models.errors import InvalidInputError, TooLargeError, UnsupportedFormatError
+from models.export import artifact
 from service.db.ids import new_id
 from service.registry import files
 from service.registry.names import ModelName
@@ -42,7 +42,7 @@ def export_model(reference: str, file_format: str) -> tuple[str, bytes]:
     if file_format == "onnx":
         if not find_spec("onnxscript"):
             raise InvalidInputError("onnx_unavailable", "Install gradfit with its onnx extra.")
-        from models.onnx_export import export_onnx
+        from models.export.onnx import export_onnx
 
         return f"{stem}.onnx", export_onnx(artifact.load(stored))
     content = io.BytesIO()

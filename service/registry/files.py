@@ -1,6 +1,6 @@
 """A model's files in storage."""
 
-from models.artifact import FILE_NAMES, Artifact
+from models.export.artifact import FILE_NAMES, Artifact
 from service.errors import files_missing
 from service.storage.backends import Storage
 

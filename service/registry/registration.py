@@ -1,13 +1,14 @@
 """The registration of a new model: its card, and its version number."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy.orm import Session
 
-from models.equations import Equation
+from models.data.schema import Label
+from models.evaluation.equations import Equation
+from models.pipeline.train import TrainedModel
 from models.predictor import Manifest
-from models.target import Label
-from models.train import Trained
 from service.datasets.schemas import DatasetRead, DatasetSummary
 from service.db.engine import upsert
 from service.db.notifications import notify
@@ -18,18 +19,19 @@ from service.registry.schemas import Card, ClassEquation, Importance, Lineage
 def describe_model(manifest: Manifest) -> dict[str, Any]:
     """The fields of a card that follow from the model's own files."""
     return {
-        "inputs": manifest.encoder.inputs,
+        "inputs": manifest.preprocessor.inputs,
         "classes": manifest.target.classes,
         "config": manifest.spec,
-        "typical_row": manifest.encoder.typical_row(),
+        "typical_row": manifest.preprocessor.example_row(),
     }
 
 
-def make_card(job: Job, dataset: DatasetRead, trained: Trained) -> Card:
+def make_card(job: Job, dataset: DatasetRead, trained: TrainedModel) -> Card:
     """The card of a model that `job` has just trained."""
     manifest = trained.predictor.manifest
-    shares = zip(manifest.encoder.inputs, trained.importance, strict=True)
-    importance = [Importance(feature=column.name, value=share) for column, share in shares]
+    importance = [
+        Importance(feature=name, value=share) for name, share in trained.importance.items()
+    ]
     return Card(
         lineage=Lineage(job_id=job.id, dataset=DatasetSummary(**dict(dataset))),
         metrics=trained.metrics,
@@ -70,7 +72,7 @@ def _next_version(session: Session, name: str) -> int:
     return session.scalars(increment.returning(VersionCounter.last_version)).one()
 
 
-def _equation_fields(equations: list[Equation], classes: list[Label]) -> dict[str, Any]:
+def _equation_fields(equations: Sequence[Equation], classes: list[Label]) -> dict[str, Any]:
     """The card's fields for a linear model: its one equation, or one for each class."""
     match equations:
         case []:

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from models.columns import Column
-from models.equations import Coefficient
+from models.data.schema import Column, Label
 from models.errors import GradfitWarning
-from models.metrics import Candidate, Metrics
-from models.spec import JobSpec, Task
-from models.target import Label
+from models.evaluation.equations import Coefficient
+from models.evaluation.metrics import Candidate, Metrics
+from models.spec.job import JobSpec
+from models.spec.sections import Task
 from service.datasets.schemas import DatasetSummary
 from service.db.pagination import PageQuery
 from service.ingest import Parsing

@@ -6,12 +6,12 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from models.errors import InvalidInputError, conflict
-from models.holding import USUAL_FRACTION, for_comparing, unreserved_rows
-from models.metrics import ClassificationScores, RegressionScores
-from models.placement import choose_device
-from models.plan import plan_candidates
-from models.spec import JobSpec
-from models.splits import too_few
+from models.evaluation.metrics import ClassificationScores, RegressionScores
+from models.pipeline.plan import choose_device, plan_candidates
+from models.spec.job import JobSpec
+from models.spec.search import Space
+from models.validation.splitters import too_few
+from models.validation.strategy import DEFAULT_FRACTION, plan_comparison, unreserved_rows
 from service.datasets.lookup import find_dataset
 from service.db.engine import utc_now
 from service.db.ids import is_id, new_id
@@ -30,7 +30,6 @@ from service.searches.schemas import (
     SearchQuery,
     SearchRead,
     SearchSummary,
-    Space,
     TrialRead,
     higher_is_better,
 )
@@ -62,11 +61,11 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
     asked = request.job.validation
     asked = asked.model_copy(
         update={
-            "reserve": asked.reserve or USUAL_FRACTION,
+            "reserve": asked.reserve or DEFAULT_FRACTION,
             "dataset_id": planned.validation.dataset_id,
         }
     )
-    validation = for_comparing(
+    validation = plan_comparison(
         asked.model_copy(update={"refit": False}), columns, unreserved_rows(asked, rows)
     )
     name = request.name or request.job.name or default_name(dataset.name, planned.target)

@@ -16,8 +16,9 @@ from optuna.distributions import (
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from models.spec.search import Choices, Parameters, Range, Space
 from service.db.tables import ACTIVE, Trial
-from service.searches.schemas import Choices, Parameters, Range, Space, higher_is_better
+from service.searches.schemas import higher_is_better
 from service.searches.space import INTEGER_SETTINGS
 
 RANDOM_TRIALS = 5

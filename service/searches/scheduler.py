@@ -13,7 +13,10 @@ import structlog
 from sqlalchemy.orm import Session
 
 from models.errors import GradfitError, TrainingError
-from models.metrics import figures
+from models.evaluation.metrics import scalar_metrics
+from models.families.base import get_family
+from models.spec.job import JobSpec
+from models.spec.search import Parameters
 from service.db.engine import database_clock
 from service.db.notifications import notify
 from service.db.queue import Queue
@@ -25,7 +28,7 @@ from service.jobs.submission import enqueue
 from service.jobs.workers import live_workers
 from service.runtime.resources import resources
 from service.searches import operations, sampler
-from service.searches.schemas import MAX_TRIALS, Budget, Parameters
+from service.searches.schemas import MAX_TRIALS, Budget
 from service.searches.space import LOSS_SETTINGS, grid_points, job_with, read_space
 
 # A trial's curve has a point for each tenth of its epochs.
@@ -218,7 +221,7 @@ class _SchedulerStep:
             return
         metrics = metrics_from_rows(winner.metrics)
         if metrics and metrics.validation:
-            search.estimate = figures(metrics.validation)
+            search.estimate = scalar_metrics(metrics.validation)
         search.model_id = winner.model_id
         search.error = winner.error
         operations.finish(self.session, search, winner.status)
@@ -240,8 +243,9 @@ def _copy_progress(session: Session, trial: Trial, metric: str) -> None:
     metrics = metrics_from_rows(job.metrics)
     if metrics and job.outcome:
         trial.score = getattr(metrics.validation, metric, None)
-        is_ensemble = (job.config["model"]["members"] or 1) > 1
-        if not is_ensemble:
+        spec = JobSpec.model_validate(job.config)
+        # A model with inner folds stops by those, and not by the rows that score it.
+        if not get_family(spec.model.type).has_inner_folds(spec):
             trial.best_epoch = job.outcome["best_epoch"]
 
 

@@ -1,11 +1,12 @@
 """The requests and responses of the search routes."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, Field, JsonValue, model_validator
+from pydantic import BaseModel, Field
 
-from models.spec import Section
+from models.spec.search import Parameters, Space
+from models.spec.sections import Section
 from service.db.pagination import PageQuery
 from service.db.tables import Status, TrialStatus
 from service.jobs.schemas import JobCreate, JobError
@@ -13,42 +14,14 @@ from service.registry.names import ModelName
 
 MAX_TRIALS = 1000
 DEFAULT_TRIALS = 20
-MAX_CHOICES = 100
 MAX_DIMENSIONS = 20
 
 LowerIsBetter = Literal["loss", "mse", "rmse", "mae", "log_loss"]
 HigherIsBetter = Literal["r2", "accuracy", "precision", "recall", "f1", "roc_auc"]
-Parameters = dict[str, JsonValue]
-"""Values by the path of their setting, such as `training.learning_rate`."""
 
 
 def higher_is_better(metric: str) -> bool:
     return metric in get_args(HigherIsBetter)
-
-
-class Range(Section):
-    """An interval to draw from. A setting that takes only whole numbers gets only those."""
-
-    low: float = Field(ge=-1e30)
-    high: float = Field(le=1e30)
-    log: bool = Field(default=False, description="Give each order of magnitude the same chance")
-
-    @model_validator(mode="after")
-    def _check_bounds(self) -> Self:
-        if self.low >= self.high:
-            raise ValueError("low must be below high")
-        if self.log and self.low <= 0:
-            raise ValueError("a log range must lie above 0")
-        return self
-
-
-class Choices(Section):
-    """A list of values to choose from."""
-
-    choices: list[JsonValue] = Field(min_length=1, max_length=MAX_CHOICES)
-
-
-Space = dict[str, Range | Choices]
 
 
 class Budget(Section):

@@ -3,14 +3,18 @@
 import itertools
 import math
 import random
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from models.errors import InvalidInputError, quote_names
-from models.spec import JobSpec, ModelSpec, PreprocessingSpec, Section, TrainingSpec
+from models.families.base import get_family
+from models.spec.job import JobSpec, ModelSpec
+from models.spec.search import Choices, Parameters, Range, Space
+from models.spec.sections import PreprocessingSpec, Section, TrainingSpec
 from service.jobs.schemas import JobCreate
-from service.searches.schemas import MAX_TRIALS, Choices, Parameters, Range, Space
+from service.searches.schemas import MAX_TRIALS
 
 _SECTIONS: dict[str, type[Section]] = {
     "model": ModelSpec,
@@ -24,10 +28,10 @@ SEARCHABLE_SETTINGS = [
     "class_weight",
 ]
 INTEGER_SETTINGS = {
-    "model.members",
-    "preprocessing.min_level_rows",
-    "training.epochs",
-    "training.batch_size",
+    f"{section}.{name}"
+    for section, kind in _SECTIONS.items()
+    for name, schema in kind.model_json_schema()["properties"].items()
+    if any(option.get("type") == "integer" for option in schema.get("anyOf", [schema]))
 }
 # Under these, two trials' losses are different quantities, so their curves cannot be compared.
 LOSS_SETTINGS = {"model.loss", "model.quantile", "model.huber_delta", "class_weight"}
@@ -105,62 +109,25 @@ def grid_points(
 
 
 def default_design(body: dict[str, Any], candidates: list[JobSpec], rows: int) -> SearchDesign:
-    """A space around the job's defaults, which are tried first. What the job sets is fixed."""
+    """The last candidate's default space, less what the job sets. The defaults are tried first."""
     *other_candidates, planned = candidates
-    space = _network_space(planned) if planned.model.type == "mlp" else _linear_space(planned, rows)
+    space, promising, fixed = get_family(planned.model.type).default_search(planned, rows)
     space = {path: dimension for path, dimension in space.items() if _look_up(body, path) is None}
     if not space:
         detail = "The job spells out every setting of the default space. Give a space."
         raise InvalidInputError("invalid_space", detail)
-    settings = planned.model_dump(mode="json")
-    defaults: Parameters = {path: _look_up(settings, path) for path in space}
-    if planned.model.type == "linear":
-        return SearchDesign(space, [defaults], {})
-    # More training and more width are what most often beat the defaults, which are made for speed.
-    longer = {"training.epochs": 3 * (planned.training.epochs or 1)}
-    wider = {"model.hidden": [2 * width for width in planned.model.hidden or ()]}
-    changes: list[dict[str, Any]] = [{}, longer, wider, longer | wider]
-    initial_trials = [defaults | change for change in changes if change.keys() <= space.keys()]
-    # These are fixed, because naming the layers would turn the ensemble into one plain network.
-    kind = ("model.type", "model.members", "model.l1", "model.l2")
-    for candidate in other_candidates:
-        initial_trials.insert(0, {path: _look_up(candidate.model_dump(), path) for path in kind})
-    return SearchDesign(space, initial_trials, {path: _look_up(settings, path) for path in kind})
+    defaults = _values_at(planned, space)
+    initial_trials = [_values_at(candidate, fixed) for candidate in other_candidates]
+    initial_trials.append(defaults)
+    initial_trials += [defaults | change for change in promising if change.keys() <= space.keys()]
+    return SearchDesign(space, initial_trials, _values_at(planned, fixed))
+
+
+def _values_at(spec: JobSpec, paths: Iterable[str]) -> Parameters:
+    settings = spec.model_dump(mode="json")
+    return {path: _look_up(settings, path) for path in paths}
 
 
 def _look_up(body: dict[str, Any], path: str) -> Any:
     section, _, name = path.partition(".")
     return body.get(section, {}).get(name)
-
-
-def _network_space(planned: JobSpec) -> Space:
-    width, *deeper = planned.model.hidden or [1]
-    depth, epochs = 1 + len(deeper), planned.training.epochs or 1
-    shapes = [
-        (width, depth),
-        (2 * width, depth),
-        (3 * width, depth),
-        (2 * width, max(1, depth - 1)),
-    ]
-    space: Space = {
-        "model.hidden": Choices(choices=[[units] * layers for units, layers in shapes]),
-        "model.activation": Choices(choices=["relu", "gelu"]),
-    }
-    if planned.training.optimizer == "auto":
-        space["training.epochs"] = Range(low=math.ceil(epochs / 2), high=6 * epochs, log=True)
-    return space | _rate_space(planned, reach=3 if planned.training.optimizer == "auto" else 30)
-
-
-def _linear_space(planned: JobSpec, rows: int) -> Space:
-    space: Space = {
-        "model.l2": Range(low=0.01 / rows, high=10, log=True),
-        "preprocessing.scaling": Choices(choices=["standard", "robust", "minmax"]),
-    }
-    return space | _rate_space(planned, reach=30)
-
-
-def _rate_space(planned: JobSpec, reach: float) -> Space:
-    rate = planned.training.learning_rate
-    if rate is None:
-        return {}
-    return {"training.learning_rate": Range(low=rate / reach, high=rate * reach, log=True)}

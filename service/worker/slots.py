@@ -11,7 +11,7 @@ import sqlalchemy as sa
 import structlog
 
 from models.errors import GradfitError, TrainingError
-from models.spec import Device
+from models.spec.sections import Device
 from service.db.engine import Database
 from service.db.queue import JobRun, Queue
 from service.errors import UnavailableError
@@ -24,7 +24,7 @@ from service.worker.control import RunningJobs, SlotControl
 TASK_MODULE = "service.worker.task.runner"
 INITIALIZE = f"{TASK_MODULE}:initialize"
 RUN_JOB = f"{TASK_MODULE}:run_job"
-FIND_GPUS = "models.devices:find_gpus"
+FIND_GPUS = "models.training.devices:find_gpus"
 
 # How often a running job is checked for cancellation and against its time limit.
 WATCH_SECONDS = 0.1

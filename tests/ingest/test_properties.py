@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models.columns import Column, Notation
+from models.data.schema import Column, Notation
 from models.errors import GradfitError
 from service.ingest.values.casting import cast, cast_cell
 from service.ingest.values.cells import clean, clean_all

@@ -8,21 +8,21 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from models.cells import batch_from_table
-from models.plan import plan_job
-from models.spec import JobSpec
-from models.train import train
-from models.training.checkpoint import Monitor
+from models.data.batch import batch_from_table
+from models.pipeline.plan import plan_job
+from models.pipeline.train import train
+from models.spec.job import JobSpec
+from models.training.callbacks import Callback
 from service.ingest import Limits, ReadOptions, ingest
 
 ALL_ROWS = {"fraction": 0}
 
 
-class Log(Monitor):
+class HistoryLog(Callback):
     def __init__(self):
         self.epochs = []
 
-    def report(self, record):
+    def on_record(self, record):
         if record.step is None:
             self.epochs.append(record)
 
@@ -36,10 +36,10 @@ def load(frame):
 
 
 class Fitted:
-    def __init__(self, frame, target="y", device="cpu", monitor=None, **settings):
+    def __init__(self, frame, target="y", device="cpu", callback=None, **settings):
         self.table, columns = load(frame)
         plan = plan_job(JobSpec(target=target, **settings), columns, self.table.num_rows)
-        log = monitor or Log()
+        log = callback or HistoryLog()
         self.trained = train(self.table, columns, plan.spec, torch.device(device), log)
         self.history, self.metrics = log.epochs, self.trained.metrics
         self.predictor, self.spec = self.trained.predictor, self.trained.predictor.manifest.spec
@@ -57,8 +57,8 @@ class Fitted:
 
     def predict(self, frame=None):
         table = self.table if frame is None else pa.table(frame)
-        cells = batch_from_table(table, self.predictor.manifest.encoder.inputs)
-        return self.predictor.predict(cells).responses.squeeze()
+        batch = batch_from_table(table, self.predictor.manifest.preprocessor.inputs)
+        return self.predictor.predict(batch).y_pred.squeeze()
 
 
 def correlated(rows, columns, seed=0):

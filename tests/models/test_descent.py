@@ -7,12 +7,12 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from models import rows as rows_module
+from models.data import tensors
+from models.data.tensors import EncodedRows
 from models.errors import TrainingError
-from models.networks import Mlp
-from models.rows import Rows
-from models.training.backpropagation import by_autograd, differentiable
-from tests.models.fitting import ALL_ROWS, Fitted, Log, correlated, standardised
+from models.plugins import LOSSES
+from models.spec.sections import ModelSettings
+from tests.models.fitting import ALL_ROWS, Fitted, HistoryLog, correlated, standardised
 
 UNSCALED = {"scaling": "none"}
 
@@ -29,29 +29,31 @@ def plain_loop(table, training, l2):
     layer = torch.nn.Linear(x.shape[1], 1).double()
     rate, summed = training["learning_rate"], training.get("reduction") == "sum"
     if training["optimizer"] == "adam":
-        rule = torch.optim.Adam(layer.parameters(), rate)
+        optimizer = torch.optim.Adam(layer.parameters(), rate)
     else:
-        rule = torch.optim.SGD(layer.parameters(), rate, momentum=training.get("momentum", 0))
+        optimizer = torch.optim.SGD(layer.parameters(), rate, momentum=training.get("momentum", 0))
     batches = torch.arange(len(y)).split(training.get("batch_size", len(y)))
     steps = training["epochs"] * len(batches)
     schedule = {
-        "constant": lambda: torch.optim.lr_scheduler.ConstantLR(rule, 1),
-        "linear": lambda: torch.optim.lr_scheduler.LinearLR(rule, 1, 0, steps),
-        "cosine": lambda: torch.optim.lr_scheduler.CosineAnnealingLR(rule, steps),
-        "exponential": lambda: torch.optim.lr_scheduler.ExponentialLR(rule, 0.01 ** (1 / steps)),
+        "constant": lambda: torch.optim.lr_scheduler.ConstantLR(optimizer, 1),
+        "linear": lambda: torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps),
+        "cosine": lambda: torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps),
+        "exponential": lambda: torch.optim.lr_scheduler.ExponentialLR(
+            optimizer, 0.01 ** (1 / steps)
+        ),
     }[training.get("schedule", "constant")]()
     losses, norms = [], []
     for _ in range(training["epochs"]):
         seen = []
         for batch in batches:
-            rule.zero_grad()
+            optimizer.zero_grad()
             errors = (layer(x[batch]) - y[batch]).square()
             loss = errors.sum() if summed else errors.mean()
             (loss + l2 / 2 * layer.weight.square().sum()).backward()
             norm = torch.nn.utils.clip_grad_norm_(
                 layer.parameters(), training.get("clip_gradient", 1e99)
             )
-            rule.step()
+            optimizer.step()
             schedule.step()
             seen.append(loss.item())
         losses.append(np.average(seen, weights=None if summed else list(map(len, batches))))
@@ -190,12 +192,12 @@ def test_a_crawl_is_reported_with_its_cause(table, model):
     assert "very different scales: 'x2'" in fitted.warnings["not_converged"]
 
 
-class Interrupted(Log):
+class Interrupted(HistoryLog):
     def __init__(self, at):
         super().__init__()
         self.at = at
 
-    def offer_checkpoint(self, epoch, capture):
+    def on_epoch_end(self, epoch, capture):
         if epoch == self.at:
             self.saved = capture()
 
@@ -211,10 +213,10 @@ class Interrupted(Log):
     ids=str,
 )
 def test_a_run_resumed_from_a_checkpoint_is_the_uninterrupted_run(table, settings):
-    first, second = Interrupted(at=4), Log()
-    whole = Fitted(table, monitor=first, **settings)
+    first, second = Interrupted(at=4), HistoryLog()
+    whole = Fitted(table, callback=first, **settings)
     second.resume_from = first.saved
-    resumed = Fitted(table, monitor=second, **settings)
+    resumed = Fitted(table, callback=second, **settings)
     assert resumed.history == whole.history[4:]
     assert (resumed.predict() == whole.predict()).all()
 
@@ -223,10 +225,10 @@ def test_a_run_resumed_from_a_checkpoint_is_the_uninterrupted_run(table, setting
 def test_a_resumed_solver_reaches_the_same_optimum(table, optimizer):
     settings = {"training": {"optimizer": optimizer}, "validation": ALL_ROWS}
     table["y"] = table.y > 3
-    first, second = Interrupted(at=3), Log()
-    whole = Fitted(table, monitor=first, **settings)
+    first, second = Interrupted(at=3), HistoryLog()
+    whole = Fitted(table, callback=first, **settings)
     second.resume_from = first.saved
-    resumed = Fitted(table, monitor=second, **settings)
+    resumed = Fitted(table, callback=second, **settings)
     assert (resumed.history[0].epoch, resumed.history[0].train_loss) == (
         4,
         whole.history[3].train_loss,
@@ -235,9 +237,9 @@ def test_a_resumed_solver_reaches_the_same_optimum(table, optimizer):
 
 
 def test_shuffling_rows_on_disk_still_visits_each_once(monkeypatch):
-    monkeypatch.setattr(rows_module, "LARGEST_IN_MEMORY", 20_000)
+    monkeypatch.setattr(tensors, "MAX_BYTES_IN_MEMORY", 20_000)
     values = torch.arange(9001.0)[:, None]
-    rows = rows_module.Rows(values, values[:, :0].long(), values, None, 0, values.device)
+    rows = EncodedRows(values, values[:, :0].long(), values, None, 0, values.device)
     batches = [batch.target[:, 0] for batch in rows.batches(100, shuffle=True)]
     assert [len(batch) for batch in batches] == [100] * 90 + [1]
     assert torch.cat(batches).sort().values.equal(values[:, 0])
@@ -266,7 +268,7 @@ def test_training_is_kept_when_no_validation_loss_is_finite():
 
 
 def test_a_sample_without_the_rare_targets_does_not_pass_for_divergence(monkeypatch, table):
-    monkeypatch.setattr("models.fit.DIVERGENCE_ROWS", 3)
+    monkeypatch.setattr("models.training.diagnostics.DIVERGENCE_SAMPLE_ROWS", 3)
     table["y"] = np.where(table.index == 7, 100.0, 0)
     training = {"optimizer": "sgd", "learning_rate": 0.1}
     assert (
@@ -292,12 +294,44 @@ def test_early_stopping_does_not_hide_a_slow_divergence():
     assert "stable learning rate is about 1." in fitted.warnings["not_converged"]
 
 
-@pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid", "identity"])
-@pytest.mark.parametrize("hidden", [[3], [5, 4, 3]], ids=str)
-def test_written_out_backpropagation_is_autograds(activation, hidden):
-    torch.manual_seed(0)
-    network, codes = Mlp(7, hidden, 2, activation, 0.0).double(), torch.randint(4, (9, 1))
-    rows = Rows(torch.randn(9, 4).double(), codes, torch.zeros(9, 1), None, 3, codes.device)
-    slope = torch.randn(9, 2).double()
-    (ours, back), (theirs, auto) = (way(network)(rows) for way in (differentiable, by_autograd))
-    torch.testing.assert_close((ours, back(slope)), (theirs[0], auto(slope)))
+def test_a_checkpoint_of_another_version_starts_the_run_again(table):
+    training = {"optimizer": "sgd", "epochs": 9}
+    resumed = HistoryLog()
+    resumed.resume_from = {"progress/progress": torch.tensor([4.0, 1.0])}
+    assert (
+        Fitted(table, callback=resumed, training=training).history
+        == Fitted(table, training=training).history
+    )
+
+
+class Cancelling(HistoryLog):
+    """Cancels the job at the second check of its last fit, which has no history."""
+
+    checks_left = None
+
+    def on_fit_begin(self, stage):
+        if stage.fit == stage.fits:
+            self.checks_left = 2
+
+    def check_interrupt(self):
+        if self.checks_left is not None:
+            self.checks_left -= 1
+            if not self.checks_left:
+                raise InterruptedError
+
+
+def test_a_job_can_be_cancelled_within_an_epoch_of_any_fit(table):
+    training = {"optimizer": "sgd", "epochs": 1, "batch_size": 8}
+    with pytest.raises(InterruptedError):
+        Fitted(table, callback=Cancelling(), training=training, validation={"folds": 2})
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("name", LOSSES.names)
+def test_the_gradients_that_newtons_method_uses_are_autograds(name, classes):
+    loss = LOSSES.load(name).from_settings(ModelSettings(), classes, 1.0).smoothed(0.1)
+    generator = torch.Generator().manual_seed(0)
+    outputs = torch.randn(50, loss.outputs, generator=generator).double().requires_grad_()
+    target = torch.randint(classes, (50, 1), generator=generator).double()
+    (expected,) = torch.autograd.grad(loss.value(outputs, target).sum(), outputs)
+    torch.testing.assert_close(loss.gradient(outputs.detach(), target), expected)

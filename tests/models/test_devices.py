@@ -3,12 +3,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from models import artifact, devices, encoding
-from models.cells import batch_from_table
+from models.data.batch import batch_from_table
 from models.errors import InvalidInputError
-from models.placement import choose_device
-from models.spec import JobSpec
-from tests.models.elsewhere import DEVICE, Elsewhere, Remote
+from models.export import artifact
+from models.pipeline.plan import choose_device
+from models.spec.job import JobSpec
+from models.training import devices
+from tests.models.fake_gpu import DEVICE, FakeGpu, FakeGpuTensor
 from tests.models.fitting import Fitted, correlated
 from tests.support.requirements import needs_cuda
 
@@ -44,9 +45,9 @@ def fit(job, device):
 
 def assert_serves_as_on_the_cpu(job, fitted, stored):
     on_cpu = fit(job, "cpu")
-    cells = batch_from_table(on_cpu.table, on_cpu.predictor.manifest.encoder.inputs)
+    batch = batch_from_table(on_cpu.table, on_cpu.predictor.manifest.preprocessor.inputs)
     assert_allclose(
-        artifact.load(stored).predict(cells).responses.squeeze(), on_cpu.predict(), atol=2e-3
+        artifact.load(stored).predict(batch).y_pred.squeeze(), on_cpu.predict(), atol=2e-3
     )
     assert fitted.history[-1].train_loss == pytest.approx(on_cpu.history[-1].train_loss, rel=1e-3)
 
@@ -55,16 +56,16 @@ def assert_serves_as_on_the_cpu(job, fitted, stored):
 @pytest.mark.parametrize("job", JOBS, ids=str)
 def test_no_step_mixes_devices(job, resident, monkeypatch):
     if not resident:
-        monkeypatch.setattr(encoding, "make_resident", lambda rows: rows)
-    with Elsewhere():
+        monkeypatch.setattr(devices, "move_if_room", lambda rows: rows)
+    with FakeGpu():
         fitted = fit(job, DEVICE)
-        assert isinstance(next(fitted.predictor.network.parameters()), Remote)
+        assert isinstance(next(fitted.predictor.network.parameters()), FakeGpuTensor)
         stored = artifact.dump(fitted.predictor)
     assert_serves_as_on_the_cpu(job, fitted, stored)
 
 
 def test_the_stand_in_notices_a_mismatch():
-    with Elsewhere(), pytest.raises(RuntimeError, match="two devices"):
+    with FakeGpu(), pytest.raises(RuntimeError, match="two devices"):
         torch.ones(2, device=DEVICE) + torch.ones(2)
 
 
@@ -81,9 +82,9 @@ def test_cuda_trains_the_model_that_the_cpu_does(job):
 @pytest.mark.parametrize("job", JOBS[:6], ids=str)
 def test_linear_models_converge_in_float32_as_they_must_on_mps(job, monkeypatch):
     exact = fit(job, "cpu")
-    monkeypatch.setattr(encoding, "precision", lambda spec, _: devices.precision(spec, "mps"))
+    monkeypatch.setattr(devices, "widest_float", lambda _: torch.float32)
     single = fit(job, "cpu")
-    assert single.predictor.dtype == np.float32
+    assert single.predictor.network.dtype == torch.float32
     assert_allclose(single.predict(), exact.predict(), atol=5e-3)
     assert single.warnings.keys() == exact.warnings.keys()
 

@@ -13,16 +13,16 @@ from scipy.special import expit, huber
 from sklearn import linear_model as reference
 from sklearn.metrics import log_loss, mean_pinball_loss
 
-from models import memory
-from models.linear import curvature, newton
+from models.data import arrays
+from models.families.linear import hessian, newton
 from tests.models.fitting import ALL_ROWS, Fitted, correlated, standardised
 
 
-@pytest.fixture(params=["matrix", "implicit"])
-def hessian(request, monkeypatch):
+@pytest.fixture(params=["dense", "matrix-free"])
+def hessian_form(request, monkeypatch):
     """Both ways to hold the Hessian, on tables small enough for either."""
-    if request.param == "implicit":
-        monkeypatch.setattr(curvature, "MAX_MATRIX_CELLS", 0)
+    if request.param == "matrix-free":
+        monkeypatch.setattr(hessian, "MAX_MATRIX_CELLS", 0)
 
 
 @settings(max_examples=25)
@@ -101,7 +101,7 @@ def test_an_unseen_level_is_the_average_one_even_without_a_penalty(mixed):
     assert unseen == pytest.approx(np.mean(known))
 
 
-@pytest.mark.usefixtures("hessian")
+@pytest.mark.usefixtures("hessian_form")
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0.3), (0.3, 0), (0.1, 0.2), (50, 0)])
 def test_elastic_net(l1, l2):
     x, signal, random = correlated(300, 25)
@@ -118,7 +118,7 @@ def test_elastic_net(l1, l2):
     assert fitted.warnings == {}
 
 
-@pytest.mark.usefixtures("hessian")
+@pytest.mark.usefixtures("hessian_form")
 @pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_the_default_classifier_is_scikit_learns(classes, class_weight):
@@ -160,7 +160,7 @@ def test_named_class_weights_are_sample_weights(mixed):
     assert_allclose(named.weights, by_row.weights)
 
 
-@pytest.mark.usefixtures("hessian")
+@pytest.mark.usefixtures("hessian_form")
 def test_poisson():
     x, signal, random = correlated(400, 4)
     y = random.poisson(np.exp(3 + signal))
@@ -236,7 +236,7 @@ def test_collinear_columns_share_their_weight_and_are_named():
 
 
 def test_collinearity_in_a_table_too_large_for_qr(monkeypatch, mixed):
-    monkeypatch.setattr(curvature, "MAX_QR_WORK", 0)
+    monkeypatch.setattr(hessian, "MAX_QR_OPERATIONS", 0)
     fitted = Fitted(mixed.assign(both=mixed.x0 + mixed.x1), features=["x0", "x1", "both"])
     assert_allclose(fitted.predict(), Fitted(mixed, features=["x0", "x1"]).predict(), atol=1e-7)
     assert "collinear" in fitted.warnings
@@ -298,9 +298,9 @@ def test_stopping_short_is_said(mixed):
 )
 def test_rows_on_disk_and_in_small_blocks_give_the_same_model(monkeypatch, mixed, settings):
     in_memory = Fitted(mixed, "won", **settings)
-    monkeypatch.setattr(memory, "LARGEST_IN_MEMORY", 64)
+    monkeypatch.setattr(arrays, "MAX_BYTES_IN_MEMORY", 64)
     if not settings:  # the ensemble draws its noise block by block
-        monkeypatch.setattr(memory, "BLOCK_CELLS", 2000)
+        monkeypatch.setattr(arrays, "BLOCK_CELLS", 2000)
     on_disk = Fitted(mixed, "won", **settings)
     assert_allclose(on_disk.predict(), in_memory.predict(), atol=1e-3 if settings else 1e-9)
     assert on_disk.metrics.validation.log_loss == pytest.approx(

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
-from models import memory
+from models.data import arrays
 from tests.models.fitting import ALL_ROWS, Fitted, correlated
 
 ROWS = 140_000
@@ -15,7 +15,7 @@ ROWS = 140_000
 @pytest.mark.parametrize("room", [2**30, 2**20], ids=["in memory", "left in the table"])
 @pytest.mark.parametrize("noise", [1, 1e-9])
 def test_least_squares_is_validated_and_refitted_from_one_encoding(noise, room, monkeypatch):
-    monkeypatch.setattr(memory, "LARGEST_IN_MEMORY", room)
+    monkeypatch.setattr(arrays, "MAX_BYTES_IN_MEMORY", room)
     x, signal, random = correlated(ROWS, 3)
     y, weights = signal + noise * random.normal(size=ROWS), random.uniform(0.5, 2, ROWS)
     fitted = Fitted(x.assign(y=y, w=weights), sample_weight="w")
@@ -46,8 +46,8 @@ def test_least_squares_needs_no_scratch_file_for_its_numbers(job, monkeypatch):
         y=np.where(random.random(ROWS) < 0.01, np.nan, signal),
     )
     in_memory = Fitted(frame, **job)
-    monkeypatch.setattr(memory, "LARGEST_IN_MEMORY", 2_000_000)  # room for codes and samples
-    monkeypatch.setattr(memory, "tempfile", None)
+    monkeypatch.setattr(arrays, "MAX_BYTES_IN_MEMORY", 2_000_000)  # room for codes and samples
+    monkeypatch.setattr(arrays, "tempfile", None)
     unencoded = Fitted(frame, **job)
     assert_allclose(unencoded.weights, in_memory.weights, rtol=1e-7, atol=1e-12)
     assert unencoded.metrics.validation.mse == pytest.approx(in_memory.metrics.validation.mse)
@@ -74,7 +74,9 @@ def test_statistics_taken_in_runs_are_those_of_the_whole_column(scaling):
     column = (x.x0 + np.linspace(0, 1e3, ROWS)).mask(random.random(ROWS) < 0.01)
     column[:66_000] = np.nan
     job = {"preprocessing": {"scaling": scaling}, "validation": ALL_ROWS}
-    (feature,) = Fitted({"x": column, "y": signal}, **job).predictor.manifest.encoder.numbers
+    (feature,) = Fitted(
+        {"x": column, "y": signal}, **job
+    ).predictor.manifest.preprocessor.numeric_features
     full = column.fillna(column.mean())
     low, first, median, third, high = full.quantile([0, 0.25, 0.5, 0.75, 1])
     expected = {

@@ -7,8 +7,8 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import train_test_split
 
-from models.metrics import score_classification, score_regression
-from models.target import Labelled
+from models.data.target import LabelledRows
+from models.evaluation.scoring import score_classification, score_regression
 from tests.models.fitting import Fitted, correlated
 
 seeds = st.integers(0, 10**6)
@@ -22,8 +22,8 @@ def test_classification_scores(seed, classes, weighted):
     probabilities = random.integers(1, 5, size=(len(actual), classes)).astype(float)
     probabilities /= probabilities.sum(axis=1, keepdims=True)
     weights = random.uniform(0.1, 3, len(actual)) if weighted else None
-    truth = Labelled(np.arange(len(actual)), actual.astype(float), weights)
-    scores = score_classification(truth, probabilities, list(range(classes)))
+    labelled = LabelledRows(np.arange(len(actual)), actual.astype(float), weights)
+    scores = score_classification(labelled, probabilities, list(range(classes)))
 
     given, chosen = {"sample_weight": weights}, probabilities.argmax(axis=1)
     average = "binary" if classes == 2 else "macro"
@@ -50,7 +50,9 @@ def test_regression_scores(seed, weighted):
     random = np.random.default_rng(seed)
     actual, predicted, weights = random.lognormal(size=(3, 30))
     given = {"sample_weight": weights if weighted else None}
-    scores = score_regression(Labelled(np.arange(30), actual, *given.values()), predicted, actual)
+    scores = score_regression(
+        LabelledRows(np.arange(30), actual, *given.values()), predicted, actual
+    )
     assert scores.rmse == pytest.approx(
         reference.root_mean_squared_error(actual, predicted, **given)
     )
@@ -60,7 +62,7 @@ def test_regression_scores(seed, weighted):
 
 
 def test_undefined_scores_are_none():
-    same = Labelled(np.arange(3), np.ones(3), None)
+    same = LabelledRows(np.arange(3), np.ones(3), None)
     assert score_regression(same, np.zeros(3), np.zeros(3)).r2 is None
     assert score_classification(same, np.full((3, 2), 0.5), [0, 1]).roc_auc is None
 

@@ -12,11 +12,11 @@ from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit, cro
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from models.comparison import choose
+from models.data.target import LabelledRows
 from models.errors import InvalidInputError
-from models.evaluation import Answered, evaluate_folds
-from models.splits import NO_FOLD, ByGroup, ByTime
-from models.target import Labelled
+from models.evaluation.scoring import Predictions
+from models.families.auto.selection import select_best
+from models.validation.splitters import NO_FOLD, GroupSplitter, TimeSplitter
 from tests.models.fitting import Fitted, correlated
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -67,8 +67,8 @@ def test_folds_in_time_score_as_scikit_learns_in_any_order_of_the_rows():
 @given(st.lists(st.integers(0, 9), min_size=2), st.integers(2, 5), st.floats(0.01, 0.99), SEEDS)
 def test_a_group_is_never_divided_and_no_side_is_empty(groups, count, fraction, seed):
     assume(len(set(groups)) >= count)
-    divider = ByGroup(np.array(groups), seed)
-    for parts, expected in ((divider.folds(count), count), (divider.hold_out(fraction), 2)):
+    splitter = GroupSplitter(np.array(groups), seed)
+    for parts, expected in ((splitter.folds(count), count), (splitter.hold_out(fraction), 2)):
         assert len(set(zip(groups, parts, strict=True))) == len(set(groups))
         assert len(set(parts)) == expected
 
@@ -77,7 +77,7 @@ def test_a_group_is_never_divided_and_no_side_is_empty(groups, count, fraction, 
 def test_each_period_is_strictly_later_than_the_one_before(times, count):
     assume(len(set(times)) > count)
     times = np.array(times, dtype=float)
-    fold = ByTime(times).folds(count)
+    fold = TimeSplitter(times).folds(count)
     for number in range(NO_FOLD, count - 1):
         assert times[fold == number].max() < times[fold == number + 1].min()
 
@@ -110,7 +110,7 @@ def test_reserved_rows_are_the_ones_that_a_fraction_holds_out_and_change_nothing
     spoilt = y.copy()
     spoilt[held] = 1e6
     validation = {"reserve": 0.2, "folds": 2}
-    clean, other = (Fitted(x.assign(y=own), validation=validation) for own in (y, spoilt))
+    clean, other = (Fitted(x.assign(y=target), validation=validation) for target in (y, spoilt))
     assert clean.metrics == other.metrics
     assert clean.trained.training_rows == 80
 
@@ -165,14 +165,14 @@ def test_choosing_among_guesses_does_not_flatter_the_estimate(folds):
         np.random.default_rng(0),
         Fitted({"x": [1, 2], "y": [3, 5.5]}, task="regression").predictor.manifest,
     )
-    truth = Labelled(np.arange(40 // folds), np.zeros(40 // folds), None)
+    labelled = LabelledRows(np.arange(40 // folds), np.zeros(40 // folds), None)
     reported, winners = [], []
     for _ in range(150):
         guesses = random.normal(size=(8, folds, 40 // folds, 1))
-        candidates = [[Answered(truth, fold) for fold in guess] for guess in guesses]
-        winner, held_out = choose(manifest, candidates)
-        reported.append(evaluate_folds(manifest, held_out)[0].mse)
-        winners.append(evaluate_folds(manifest, candidates[winner])[0].mse)
+        candidates = [[Predictions(labelled, fold) for fold in guess] for guess in guesses]
+        winner, held_out = select_best(manifest, candidates)
+        reported.append(manifest.scorer.score_folds(held_out)[0].mse)
+        winners.append(manifest.scorer.score_folds(candidates[winner])[0].mse)
     assert np.mean(winners) < 0.8
     assert np.mean(reported) == pytest.approx(1, abs=0.06)
 

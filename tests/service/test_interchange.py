@@ -247,7 +247,7 @@ def nan_weights(content):
         ),
         (
             "model.json",
-            lambda content: content.replace(b'"format_version":1', b'"format_version":2'),
+            lambda content: content.replace(b'"format_version":2', b'"format_version":3'),
             415,
         ),
         ("card.json", lambda _: b"{}", 422),

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from models.spec.search import Choices, Range
 from service.db.tables import Trial
 from service.searches import sampler
-from service.searches.schemas import Choices, Range
 from tests.support.api import body, problem
 from tests.support.processes import eventually
 from tests.support.tables import ENDLESS, homes

@@ -11,7 +11,7 @@ from uuid import uuid4
 import numpy as np
 import pyarrow as pa
 
-from models.columns import Column
+from models.data.schema import Column
 from models.errors import CellError, GradfitWarning, InvalidInputError
 from service.ingest.options import Limits, Parsing, ReadOptions
 from service.ingest.values.casting import cell_error

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.columns import Column, DateOrder, DecimalMark
+from models.data.schema import Column, DateOrder, DecimalMark
 from service.ingest.options import Parsing, ReadOptions
 from service.ingest.values.ambiguity import (
     Votes,

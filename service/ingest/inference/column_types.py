@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from models.columns import ColumnType, DateOrder, DecimalMark
+from models.data.schema import ColumnType, DateOrder, DecimalMark
 from service.ingest.options import ReadOptions
 from service.ingest.values.ambiguity import (
     POINT_CURRENCIES,

@@ -11,7 +11,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from models.columns import Column, Notation
+from models.data.schema import Column, Notation
 from models.errors import GradfitWarning, InvalidInputError
 from service.ingest.formats.base import Batch, RawTable, no_rows
 from service.ingest.inference.footer import find_footer, footer_warning

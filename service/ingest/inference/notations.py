@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from models.columns import Column, DateOrder, DecimalMark, Notation
+from models.data.schema import Column, DateOrder, DecimalMark, Notation
 from models.errors import GradfitWarning, InvalidInputError
 from service.ingest.inference.column_types import MAX_FAILURE_SHARE, SampleAnalysis, TypeMatch
 from service.ingest.options import Parsing, ReadOptions

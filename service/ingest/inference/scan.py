@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.columns import Column
+from models.data.schema import Column
 from models.errors import CellError, GradfitWarning
 from service.ingest.formats.base import Batch
 from service.ingest.inference.notations import Guess

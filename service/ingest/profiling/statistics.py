@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from models.columns import Column, ColumnProfile, Histogram, ValueCount
+from models.data.schema import Column, ColumnProfile, Histogram, ValueCount
 from models.errors import GradfitWarning
 from service.ingest.profiling.checks import (
     check_missing_marker,

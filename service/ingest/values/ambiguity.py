@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.columns import Column, DateOrder, DecimalMark
+from models.data.schema import Column, DateOrder, DecimalMark
 from models.errors import CellError, InvalidInputError
 from service.ingest.options import Format
 from service.ingest.values.dates import parse_date

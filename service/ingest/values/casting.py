@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.columns import Column, ColumnType, Notation
+from models.data.schema import Column, ColumnType, Notation
 from models.errors import MAX_REPORTED, CellError, InvalidInputError
 from service.ingest.values.ambiguity import ambiguous_numbers
 from service.ingest.values.cells import (

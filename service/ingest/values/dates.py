@@ -8,7 +8,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.columns import DateOrder, Notation
+from models.data.schema import DateOrder, Notation
 from service.ingest.values.cells import may_contain
 
 TIMESTAMP = pa.timestamp("us")

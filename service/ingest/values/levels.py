@@ -6,8 +6,8 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.cells import Level
-from models.encoder import Encoder
+from models.data.batch import Level
+from models.features.preprocessor import Preprocessor
 
 
 class TrainedLevels:
@@ -51,13 +51,9 @@ class TrainedLevels:
         return by_folded_case if len(by_folded_case) == len(words) else {}
 
 
-def trained_levels(encoder: Encoder) -> dict[str, TrainedLevels]:
+def trained_levels(preprocessor: Preprocessor) -> dict[str, TrainedLevels]:
     """The levels of each of a model's category and boolean inputs, by column name."""
-    return {
-        feature.column: TrainedLevels(feature.code_of)
-        for feature in encoder.categories
-        if feature.part is None
-    }
+    return {name: TrainedLevels(levels) for name, levels in preprocessor.known_levels.items()}
 
 
 def match_levels(table: pa.Table, levels: Mapping[str, TrainedLevels]) -> pa.Table:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from models.columns import DecimalMark, Notation
+from models.data.schema import DecimalMark, Notation
 from service.ingest.values.cells import (
     MAX_EXACT_INTEGER,
     BoolArray,

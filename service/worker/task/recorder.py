@@ -11,8 +11,8 @@ import structlog
 import torch
 from sqlalchemy.orm import Session
 
-from models.history import Record, Stage
-from models.training.checkpoint import Monitor, State
+from models.training.callbacks import Callback, StateDict
+from models.training.history import FitStage, HistoryRecord
 from service.db.queue import JobRun
 from service.db.tables import Job
 from service.errors import as_storage_full
@@ -38,7 +38,7 @@ def _available_cores() -> int:
     return torch.get_num_threads()
 
 
-class Recorder(Monitor):
+class Recorder(Callback):
     """The callback that links one job run's training loop to the database and to its worker."""
 
     def __init__(self, resources: Resources, job: Job, control: SlotControl) -> None:
@@ -49,7 +49,7 @@ class Recorder(Monitor):
         self._run = JobRun.of(job)
         self._stage = job.stage
         self._checkpoint_key = job.checkpoint
-        self._unsaved: list[Record] = []
+        self._unsaved: list[HistoryRecord] = []
 
         self._started = time.monotonic()
         self._next_flush = self._started + FLUSH_SECONDS
@@ -66,25 +66,23 @@ class Recorder(Monitor):
         if self._control.running_jobs.value != self._running_jobs:
             self._take_share_of_cores()
 
-    def begin_fit(self, stage: Stage) -> None:
-        self.check_interrupt()
+    def on_fit_begin(self, stage: FitStage) -> None:
         self._stage = stage._asdict()
         # A job that ends within a moment is spared a write for each of its fits.
         if time.monotonic() - self._started >= FLUSH_SECONDS:
             self._flush()
 
-    def report(self, record: Record) -> None:
-        self.check_interrupt()
+    def on_record(self, record: HistoryRecord) -> None:
         self._unsaved.append(record)
         if time.monotonic() >= self._next_flush:
             self._flush()
 
-    def offer_checkpoint(self, epoch: int, capture: Callable[[], State]) -> None:
+    def on_epoch_end(self, epoch: int, checkpoint: Callable[[], StateDict]) -> None:
         started = time.monotonic()
         if started < self._next_checkpoint:
             return
         try:
-            self._save_checkpoint(epoch, capture())
+            self._save_checkpoint(epoch, checkpoint())
         except OSError as error:
             log.warning("no checkpoint was saved", error=str(error))
         seconds = time.monotonic() - started
@@ -100,7 +98,7 @@ class Recorder(Monitor):
             raise StaleRunError
         history.add_records(session, self._run.job_id, self._unsaved)
 
-    def replace(self, session: Session, records: list[Record]) -> None:
+    def replace(self, session: Session, records: list[HistoryRecord]) -> None:
         """Save these records in place of all that were reported."""
         self._unsaved = records
         history.drop_records_after(session, self._run.job_id, 0)
@@ -111,7 +109,7 @@ class Recorder(Monitor):
         share = _available_cores() // max(1, self._running_jobs)
         torch.set_num_threads(max(1, share))
 
-    def _save_checkpoint(self, epoch: int, state: State) -> None:
+    def _save_checkpoint(self, epoch: int, state: StateDict) -> None:
         folder = transitions.checkpoints_key(self._run.job_id)
         key = f"{folder}/{self._run.fencing_token}-{epoch}"
         self._storage.write({key: safetensors.torch.save(state)})

@@ -12,14 +12,15 @@ import torch
 from sqlalchemy.orm import Session
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
-from models import artifact
-from models.columns import ColumnProfile
-from models.devices import open_device
+from models.data.schema import ColumnProfile
 from models.errors import MAX_REPORTED, GradfitError, TrainingError
-from models.plan import plan_job
-from models.spec import JobSpec
-from models.train import Trained, train
-from models.training.checkpoint import Monitor
+from models.export import artifact
+from models.pipeline.plan import plan_job
+from models.pipeline.train import TrainedModel, train
+from models.spec.job import JobSpec
+from models.training import optimizers
+from models.training.callbacks import Callback
+from models.training.devices import open_device
 from service.datasets.schemas import DatasetRead
 from service.db.ids import new_id
 from service.db.queue import JobRun
@@ -37,6 +38,8 @@ from service.worker.task.recorder import Recorder, StaleRunError
 from service.worker.task.training_data import load_training_data
 
 log = structlog.get_logger()
+
+optimizers.preload()
 
 # The shared memory of this process's slot, which `initialize` receives.
 _control: SlotControl
@@ -70,7 +73,7 @@ def _warm_up() -> None:
         for name in table.column_names
     ]
     spec = plan_job(JobSpec(target="y"), columns, table.num_rows).spec
-    trained = train(table, columns, spec, torch.device("cpu"), Monitor())
+    trained = train(table, columns, spec, torch.device("cpu"), Callback())
     artifact.dump(trained.predictor)
 
 
@@ -118,7 +121,7 @@ def _train_and_publish(
             torch_device,
             recorder,
             validation_rows=data.validation_rows,
-            start=data.warm_start,
+            warm_start=data.warm_start,
         )
     if job.is_trial:
         _report_trial(job, recorder, trained)
@@ -128,7 +131,7 @@ def _train_and_publish(
 
 @_retry_during_outage
 def _publish(
-    job: Job, dataset: DatasetRead, recorder: Recorder, trained: Trained, worker_id: str
+    job: Job, dataset: DatasetRead, recorder: Recorder, trained: TrainedModel, worker_id: str
 ) -> None:
     """Store the model, its metrics, the rest of the history and the job's success: all or none."""
     _, database, storage = resources()
@@ -145,7 +148,7 @@ def _publish(
 
 
 @_retry_during_outage
-def _report_trial(job: Job, recorder: Recorder, trained: Trained) -> None:
+def _report_trial(job: Job, recorder: Recorder, trained: TrainedModel) -> None:
     with resources().database.begin() as session:
         _succeed(session, job, recorder, trained, model_id=None)
 
@@ -158,7 +161,7 @@ def _fail(run: JobRun, recorder: Recorder, error: GradfitError) -> None:
 
 
 def _succeed(
-    session: Session, job: Job, recorder: Recorder, trained: Trained, model_id: str | None
+    session: Session, job: Job, recorder: Recorder, trained: TrainedModel, model_id: str | None
 ) -> None:
     if trained.history is None:
         recorder.save(session)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.cells import Level
-from models.columns import Column, ColumnProfile
+from models.data.batch import Level
+from models.data.schema import Column, ColumnProfile
 from models.errors import InvalidInputError
+from models.pipeline.columns import check_sample_weight
 from models.predictor import Predictor
-from models.selection import check_sample_weight
-from models.spec import JobSpec
+from models.spec.job import JobSpec
 from service.datasets.files import open_table
 from service.datasets.stored import StoredDataset
 from service.db.tables import Dataset
@@ -41,10 +41,10 @@ def load_training_data(
         # The earlier model fixes the type of every column that it reads.
         warm_start = process_model_cache().load(spec.warm_start).predictor
         manifest = warm_start.manifest
-        for column in (*manifest.encoder.inputs, manifest.target.column):
+        for column in (*manifest.preprocessor.inputs, manifest.target.column):
             needed[column.name] = column
         stored = StoredDataset(dataset.id)
-        stored.check(manifest.encoder, spec.target)
+        stored.check(manifest.preprocessor, spec.target)
         table = stored.in_types_of(manifest)
         columns = [
             profile.model_copy(update=dict(needed.get(profile.name, {}))) for profile in columns

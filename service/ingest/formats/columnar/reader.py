@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from models.threads import in_parallel
+from models.data.threads import in_parallel
 from service.ingest.formats.base import Batch, RawTable, ReadRequest, damaged
 from service.ingest.formats.columnar.pandas_metadata import BatchSource, PandasFrame
 from service.ingest.options import Format, Limits, Parsing

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from models.data.threads import in_parallel
 from models.errors import CellError, GradfitError, InvalidInputError
-from models.threads import in_parallel
 from service.ingest.formats.base import Batch, damaged
 from service.ingest.formats.csv.chunker import Chunk, MappedText, split_into_chunks
 from service.ingest.formats.csv.dialect import Dialect

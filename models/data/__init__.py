@@ -1,0 +1,1 @@
+"""Tables as the models see them: their schema, input batches, the target and tensors."""

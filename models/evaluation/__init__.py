@@ -1,0 +1,1 @@
+"""Judging a model: metrics, prediction intervals, attribution and leakage."""

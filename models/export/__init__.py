@@ -1,0 +1,1 @@
+"""Models as files: the stored artifact, and ONNX."""

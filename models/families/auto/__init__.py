@@ -1,0 +1,1 @@
+"""`auto`: a family made of others, which validates each and serves the best."""

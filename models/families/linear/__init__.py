@@ -1,0 +1,1 @@
+"""Linear and generalised linear models, fitted by Newton's method or gradient descent."""

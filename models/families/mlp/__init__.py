@@ -1,0 +1,1 @@
+"""Multilayer perceptrons: one plain network, or the default bagged ensemble."""

@@ -1,0 +1,1 @@
+"""Feature encoding: one encoder for each kind of column, and the preprocessor over them."""

@@ -1,1 +1,0 @@
-"""The mathematics of linear models: exact solvers, penalties and inference."""

@@ -1,0 +1,160 @@
+"""Choosing a job's task and features from its table's profile."""
+
+from models.data.schema import ColumnProfile, Profiles, find_column
+from models.data.target import as_labels, class_weights
+from models.errors import GradfitWarning, InvalidInputError, conflict, quote_names
+from models.features.preprocessor import feature_kind
+from models.plugins import LOSSES
+from models.spec.job import JobSpec
+from models.spec.sections import Task
+
+MAX_CLASSES = 1000
+# A target of so few whole numbers could be classes or amounts.
+MAX_AMBIGUOUS_VALUES = 10
+# Beyond these sizes, squared errors and sums leave the range of float64.
+MAX_TARGET_SIZE = 1e140
+MAX_FEATURE_SIZE = 1e280
+
+
+def choose_task(spec: JobSpec, target: ColumnProfile, rows: int) -> Task:
+    """Decide between regression and classification, and check that the target suits it."""
+    task = spec.task if spec.task != "auto" else _infer_task(spec, target, rows)
+    if problem := _target_problem(spec, target, task):
+        raise InvalidInputError("invalid_target", f"The target {target.name!r} {problem}")
+    return task
+
+
+def _infer_task(spec: JobSpec, target: ColumnProfile, rows: int) -> Task:
+    if spec.model.loss is not None:
+        task: Task = LOSSES.load(spec.model.loss).task
+        return task
+    if target.type != "number" or target.distinct in (1, 2) or spec.class_weight is not None:
+        return "classification"
+    count = target.distinct or 0
+    counts_from_0_or_1 = (target.min, target.max) in ((0, count - 1), (1, count))
+    if target.whole and counts_from_0_or_1 and count <= MAX_AMBIGUOUS_VALUES and count < rows:
+        raise InvalidInputError(
+            "ambiguous_task",
+            f"The target {target.name!r} holds the whole numbers {target.min:.0f} to "
+            f"{target.max:.0f}, which could be classes or amounts. "
+            'Set "task" to "classification" or "regression".',
+        )
+    return "regression"
+
+
+def _target_problem(spec: JobSpec, target: ColumnProfile, task: Task) -> str | None:
+    if target.distinct == 0:
+        return "has no values. Choose another column."
+    if target.type == "datetime":
+        return "holds dates. Choose a column of numbers or classes."
+    if task == "classification":
+        if target.distinct == 1:
+            return "has one value only, so there is one class and nothing to tell apart."
+        if target.distinct is None or target.distinct > MAX_CLASSES:
+            return f"has more than {MAX_CLASSES:,} different values, the limit for classes."
+        return None
+    if not isinstance(target.min, float) or not isinstance(target.max, float):
+        return f'is a {target.type} column, and regression needs numbers. Set "task" to "auto".'
+    size = _largest_magnitude(target)
+    if size and not 1 / MAX_TARGET_SIZE < size < MAX_TARGET_SIZE:
+        return f"reaches {size:g}, which is too extreme to square. Express it in other units."
+    return LOSSES.load(spec.model.loss).target_problem(target) if spec.model.loss else None
+
+
+def check_sample_weight(spec: JobSpec, columns: Profiles) -> None:
+    """Refuse a column of weights that has gaps, negative values or nothing but zeros."""
+    if spec.sample_weight is None:
+        return
+    column = find_column(columns, spec.sample_weight, "sample_weight")
+    if not isinstance(column.min, float) or column.missing or column.min < 0 or column.max == 0:
+        raise InvalidInputError(
+            "invalid_weights",
+            f"The sample_weight column {column.name!r} must hold a number of 0 or more in every "
+            "row, and not 0 in all of them.",
+        )
+
+
+def check_class_weight(spec: JobSpec, target: ColumnProfile, task: Task) -> None:
+    """Refuse class weights for a regression, or for a class that the target lacks."""
+    if spec.class_weight is not None and task == "regression":
+        raise conflict("class_weight is for classification. Use sample_weight to weight rows.")
+    profile_lists_every_class = len(target.top) == target.distinct
+    if isinstance(spec.class_weight, dict) and profile_lists_every_class:
+        class_weights(spec.class_weight, as_labels([top.value for top in target.top], target))
+
+
+def choose_features(spec: JobSpec, columns: Profiles) -> tuple[list[str], list[GradfitWarning]]:
+    """The columns to predict from, and a warning for each kind of useless column."""
+    excluded = {find_column(columns, name, "exclude").name for name in spec.exclude}
+    if spec.features is None:
+        features, warnings = _useful_features(spec, columns, excluded)
+    else:
+        features, warnings = _named_features(spec.features, spec.target, columns, excluded)
+    if not features:
+        reasons = "".join(f" {warning.message}" for warning in warnings)
+        raise InvalidInputError("no_features", f"No column is left to predict from.{reasons}")
+    extreme = [name for name in features if _largest_magnitude(columns[name]) > MAX_FEATURE_SIZE]
+    if extreme:
+        raise InvalidInputError(
+            "values_too_large",
+            f"{quote_names(extreme)} holds values beyond {MAX_FEATURE_SIZE:g}. If they stand for "
+            "missing ones, upload the table with missing=VALUE.",
+        )
+    return features, warnings
+
+
+def _useful_features(
+    spec: JobSpec, columns: Profiles, excluded: set[str]
+) -> tuple[list[str], list[GradfitWarning]]:
+    # Held-out groups are all unseen, so their names would tell the model nothing.
+    other_roles = {spec.target, spec.sample_weight, spec.validation.group}
+    features = []
+    left_out: dict[str, list[str]] = {}
+    for name, column in columns.items():
+        if name in excluded or name in other_roles:
+            continue
+        if reason := _why_useless(column):
+            left_out.setdefault(reason, []).append(name)
+        else:
+            features.append(name)
+    warnings = [
+        GradfitWarning(
+            code="column_left_out",
+            message=f"Left out as {reason}: {quote_names(names, 20)}. "
+            'Name a column in "features" to use it.',
+        )
+        for reason, names in left_out.items()
+    ]
+    return features, warnings
+
+
+def _named_features(
+    names: list[str], target: str, columns: Profiles, excluded: set[str]
+) -> tuple[list[str], list[GradfitWarning]]:
+    if target in names:
+        raise InvalidInputError(
+            "target_in_features", f"The target {target!r} cannot be a feature too."
+        )
+    named = [find_column(columns, name, "features") for name in dict.fromkeys(names)]
+    features = [column.name for column in named if column.name not in excluded]
+    constant = [name for name in features if _why_useless(columns[name]) in ("constant", "empty")]
+    if not constant:
+        return features, []
+    message = f"Nothing can be learnt from constant columns: {quote_names(constant)}."
+    return features, [GradfitWarning(code="constant_column", message=message)]
+
+
+def _why_useless(column: ColumnProfile) -> str | None:
+    if column.distinct == 0:
+        return "empty"
+    # A blank is a level of its own, so one word beside blanks still tells rows apart.
+    has_blank_level = column.missing > 0 and column.type in ("category", "boolean")
+    if column.distinct == 1 and not has_blank_level:
+        return "constant"
+    if column.identifier:
+        return "identifier"
+    return "free text" if feature_kind(column) is None else None
+
+
+def _largest_magnitude(column: ColumnProfile) -> float:
+    return max((abs(end) for end in (column.min, column.max) if isinstance(end, float)), default=0)

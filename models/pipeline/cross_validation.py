@@ -1,0 +1,164 @@
+"""The fits of one job: one for each fold of each candidate, and a refit of the winner."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+import torch
+
+from models.data.schema import Column
+from models.data.target import LabelledRows
+from models.evaluation.scoring import Predictions
+from models.families.base import get_family
+from models.families.fitting import FitResult, FitTask
+from models.features.preprocessor import Preprocessor
+from models.predictor import Manifest, Predictor
+from models.spec.job import JobSpec
+from models.training.callbacks import Callback, UnrecordedFit
+from models.training.history import FitStage
+from models.validation.partition import Partition
+
+
+class FinalFit(NamedTuple):
+    """The fit whose weights are served, and the rows that it learnt from."""
+
+    labelled: LabelledRows
+    result: FitResult
+
+
+class Validated(NamedTuple):
+    """A candidate that has been fitted on every fold."""
+
+    spec: JobSpec
+    manifest: Manifest
+    """That of the first fold's fit."""
+    held_out: list[Predictions]
+    """For each fold, and empty if no rows were held out."""
+    best_epoch: int | None
+    """The first fold's."""
+    seconds: float
+    finish: Callable[[], FinalFit]
+    """Gives the fit to serve, by refitting on all rows if the job asks for that."""
+
+
+def needs_refit(spec: JobSpec) -> bool:
+    """Whether the served weights come from one more fit, after those that validate them."""
+    return spec.refits and not get_family(spec.model.type).validates_itself(spec)
+
+
+@dataclass
+class CrossValidator:
+    """Runs a job's fits in turn. Each has its own preprocessing, from its own training rows."""
+
+    table: pa.Table
+    inputs: Sequence[Column]
+    partition: Partition
+    device: torch.device
+    callback: Callback
+    stage: FitStage
+    warm_start: Predictor | None
+    started: float = field(default_factory=time.monotonic)
+
+    def validate(self, spec: JobSpec, recorder: Callback) -> Validated:
+        """Fit a candidate on each fold, or once if there is none. `recorder` follows the first."""
+        started, partition = time.monotonic(), self.partition
+        held_out: list[Predictions] = []
+        best_epochs: list[int | None] = []
+
+        def fit_fold(number: int, callback: Callback) -> FinalFit:
+            training = partition.training(number)
+            validation = partition.held_out(number) if partition.folds else None
+            result = self._fit(spec, training, validation, callback)
+            best_epochs.append(result.best_epoch)
+            if validation and result.validation:
+                y_pred = result.predictor.predict_encoded(result.validation)
+                held_out.append(Predictions(validation, y_pred))
+            elif result.out_of_fold is not None:
+                held_out.append(Predictions(training, result.out_of_fold))
+            return FinalFit(training, result)
+
+        first = fit_fold(0, recorder)
+        manifest = first.result.predictor.manifest
+        finish = self._finisher(spec, first, best_epochs)
+        del first  # unless they are served, its encoded rows make room for the next fold's
+        for number in range(1, partition.folds):
+            fit_fold(number, UnrecordedFit(self.callback))
+        seconds = time.monotonic() - started
+        return Validated(spec, manifest, held_out, best_epochs[0], seconds, finish)
+
+    def _finisher(
+        self, spec: JobSpec, first: FinalFit, best_epochs: list[int | None]
+    ) -> Callable[[], FinalFit]:
+        """A function that gives the final fit, and keeps only as much of `first` as that needs."""
+        if not needs_refit(spec):
+            return lambda: first
+        if quick_refit := first.result.quick_refit:
+
+            def refit_quickly() -> FinalFit:
+                self._begin_fit(spec)
+                return FinalFit(*quick_refit(UnrecordedFit(self.callback)))
+
+            return refit_quickly
+        previous = first.result.predictor
+        return lambda: self._refit(spec, previous, best_epochs)
+
+    def _refit(self, spec: JobSpec, previous: Predictor, best_epochs: list[int | None]) -> FinalFit:
+        if not spec.validation.folds:
+            # Keep the hyperparameters that were validated, rather than resolving them again.
+            spec = spec.model_copy(update={"model": previous.manifest.spec.model})
+        stopped_at = [epoch for epoch in best_epochs if epoch]
+        if stopped_at and not get_family(spec.model.type).has_inner_folds(spec):
+            # No rows are left to stop by, so it runs for as long as was best in validation.
+            epochs = round(sum(stopped_at) / len(stopped_at))
+            spec = spec.updated("training", epochs=epochs, early_stopping=False)
+        labelled = self.partition.labelled
+        return FinalFit(
+            labelled, self._fit(spec, labelled, None, UnrecordedFit(self.callback), previous)
+        )
+
+    def _fit(
+        self,
+        spec: JobSpec,
+        training: LabelledRows,
+        validation: LabelledRows | None,
+        callback: Callback,
+        previous: Predictor | None = None,
+    ) -> FitResult:
+        task = FitTask(
+            manifest=self._fit_manifest(self._begin_fit(spec), training),
+            table=self.table,
+            training=training,
+            validation=validation,
+            device=self.device,
+            callback=callback,
+            warm_start=self.warm_start.network if self.warm_start else None,
+            previous=previous,
+        )
+        return get_family(spec.model.type).fit(task)
+
+    def _begin_fit(self, spec: JobSpec) -> JobSpec:
+        """Report the next fit, and give it an even share of what is left of any time budget."""
+        self.callback.check_interrupt()
+        fits_left = self.stage.fits - self.stage.fit
+        self.stage = self.stage._replace(fit=self.stage.fit + 1)
+        self.callback.on_fit_begin(self.stage)
+        budget = spec.training.time_budget
+        if budget is None:
+            return spec
+        seconds_left = max(budget - (time.monotonic() - self.started), 1e-3)
+        return spec.updated("training", time_budget=seconds_left / fits_left)
+
+    def _fit_manifest(self, spec: JobSpec, training: LabelledRows) -> Manifest:
+        """Fit the preprocessor and the target transform, unless a warm start brings its own."""
+        if self.warm_start:
+            return self.warm_start.manifest.replace(spec=spec, calibration=None)
+        family = get_family(spec.model.type)
+        options = family.encoding_options(spec)
+        transform = family.target_transform(spec, training.y)
+        return Manifest(
+            spec=spec,
+            preprocessor=Preprocessor.fit(self.inputs, self.table, training.rows, options),
+            target=self.partition.target.model_copy(update={"transform": transform}),
+        )

@@ -1,0 +1,1 @@
+"""The settings of a job, as users write them. Nothing here imports torch."""

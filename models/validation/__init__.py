@@ -1,0 +1,1 @@
+"""Validation: which rows a job trains on, and which it holds out."""

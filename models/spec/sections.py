@@ -28,9 +28,10 @@ class ModelSettings(Section):
     """The fields of `model` that all families share. A family adds its own in a subclass."""
 
     type: Annotated[str, FAMILIES.name_validator()] = Field(
-        default="linear",
-        description="`linear` is logistic or softmax regression when classifying. `auto` tries "
-        "both kinds and serves the better",
+        default="auto",
+        description="`auto` tries both kinds and serves the better. `linear` is logistic or softmax "
+        "regression when classifying, and is the default for a job that sets a penalty, `init`, "
+        "`fit_intercept` or an optimizer, or that holds no rows out",
     )
     loss: Annotated[str, LOSSES.name_validator()] | None = Field(
         default=None,

@@ -14,6 +14,7 @@ from models.pipeline.train import train
 from models.spec.job import JobSpec
 from models.training.callbacks import Callback
 from service.ingest import Limits, ReadOptions, ingest
+from tests.support.api import with_family
 
 ALL_ROWS = {"fraction": 0}
 
@@ -38,7 +39,9 @@ def load(frame):
 class Fitted:
     def __init__(self, frame, target="y", device="cpu", callback=None, **settings):
         self.table, columns = load(frame)
-        plan = plan_job(JobSpec(target=target, **settings), columns, self.table.num_rows)
+        plan = plan_job(
+            JobSpec(target=target, **with_family(**settings)), columns, self.table.num_rows
+        )
         log = callback or HistoryLog()
         self.trained = train(self.table, columns, plan.spec, torch.device(device), log)
         self.history, self.metrics = log.epochs, self.trained.metrics

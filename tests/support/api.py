@@ -43,6 +43,13 @@ def as_file(table):
     return table
 
 
+def with_family(family="linear", **settings):
+    """Settings that name a family. Most tests want the quick linear one; None leaves the choice."""
+    if family is None or "warm_start" in settings:
+        return settings
+    return settings | {"model": {"type": family, **settings.get("model", {})}}
+
+
 class ApiCalls:
     """A mixin for an HTTP client, with gradfit's common calls.
 
@@ -56,7 +63,8 @@ class ApiCalls:
         return body(self.post("/datasets", content=as_file(table), params=query), 201)
 
     def request_job(self, dataset, target, **settings):
-        return self.post("/jobs", json={"dataset_id": dataset["id"], "target": target, **settings})
+        job = {"dataset_id": dataset["id"], "target": target, **with_family(**settings)}
+        return self.post("/jobs", json=job)
 
     def submit(self, dataset, target, **settings):
         return body(self.request_job(dataset, target, **settings), 202)
@@ -98,7 +106,7 @@ class ApiCalls:
         return body(self.post("/predict", content=as_file(table), params=query))
 
     def search(self, dataset, target, job=None, **settings):
-        job = {"dataset_id": dataset["id"], "target": target, **(job or {})}
+        job = {"dataset_id": dataset["id"], "target": target, **with_family(**job or {})}
         return self.post("/searches", json={"job": job, **settings})
 
     def wait_for_search(self, submitted, status="succeeded"):

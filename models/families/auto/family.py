@@ -13,7 +13,7 @@ from models.families.fitting import FitResult, FitTask
 from models.families.planning import Plan
 from models.network import Network
 from models.predictor import Manifest
-from models.spec.job import JobSpec
+from models.spec.job import JobSpec, family_fields
 from models.spec.sections import Device, TrainingSpec
 from models.validation.strategy import plan_comparison
 
@@ -29,6 +29,8 @@ class AutoFamily(ModelFamily):
     noun = "better of two models"
 
     def plan(self, spec: JobSpec, columns: Profiles, rows: int) -> Plan:
+        if "type" not in spec.model.model_fields_set and _implies_linear(spec):
+            return get_family("linear").plan(spec.updated("model", type="linear"), columns, rows)
         if spec.training.optimizer != "auto":
             raise conflict(
                 'model.type "auto" picks its own optimizers. Leave training.optimizer out.'
@@ -61,3 +63,11 @@ class AutoFamily(ModelFamily):
 
     def build(self, manifest: Manifest, tensors: dict[str, Tensor]) -> Network:
         raise ValueError("a stored model has the type of the family that won, never auto")
+
+
+def _implies_linear(spec: JobSpec) -> bool:
+    """Whether a job that names no type sets up a linear model, or leaves nothing to choose by."""
+    given = spec.model.model_dump(exclude_unset=True, exclude_none=True).keys()
+    linear_settings = {"l1", "l2", "init", *family_fields("linear")}
+    names_an_optimizer = "optimizer" in spec.training.model_fields_set
+    return bool(given & linear_settings) or names_an_optimizer or spec.validation.fraction == 0

@@ -72,7 +72,9 @@ def _warm_up() -> None:
         ColumnProfile(name=name, type="number", missing=0, distinct=3, min=1.0, max=8.0)
         for name in table.column_names
     ]
-    spec = plan_job(JobSpec(target="y"), columns, table.num_rows).spec
+    spec = plan_job(
+        JobSpec(target="y").updated("model", type="linear"), columns, table.num_rows
+    ).spec
     trained = train(table, columns, spec, torch.device("cpu"), Callback())
     artifact.dump(trained.predictor)
 

@@ -15,10 +15,10 @@ import typer
 
 from service.commands import options, uploads
 from service.commands.client import Client, connect, resource_path
-from service.commands.errors import CommandError, ExitStatus, usage_error
+from service.commands.errors import CommandError, usage_error
 from service.commands.options import Pairs
 from service.commands.output_file import JSON, media_type_of, open_output
-from service.commands.terminal import Json, count, print_note, print_warnings
+from service.commands.terminal import Json, print_note, print_warnings
 
 # The server's error codes for a file that is too large to predict in one request.
 TOO_LARGE_CODES = ("body_too_large", "too_many_rows", "decoded_too_large")
@@ -136,19 +136,13 @@ class _PredictionWriter:
             "The file is too large for one request, so it is stored until it has been scored."
         )
         model = self.client.get(resource_path("models", reference))
-        id_column = self.query.get("id_column")
-        overrides = [*_type_overrides(model, id_column), *overrides]
+        # Stored as text, the cells are left for the model's types and notations to read.
+        overrides = [("type", "*:text"), *overrides]
         dataset = uploads.upload_dataset(self.client, file, "(being scored)", overrides)
         try:
-            empty_rows = dataset["parsing"]["empty_rows"]
-            if empty_rows and id_column is None:
-                raise CommandError(
-                    ExitStatus.REFUSED,
-                    "empty_rows",
-                    f"The file has {count(empty_rows, 'row')} with no value, which a dataset "
-                    "leaves out, so predictions would not line up with rows. Give --id-column.",
-                )
-            print_warnings(dataset["warnings"])
+            # Empty rows get predictions too, although the dataset leaves them out.
+            warnings = dataset["warnings"]
+            print_warnings([warning for warning in warnings if warning["code"] != "empty_rows"])
             self.predict_dataset(model["id"], dataset["id"])
         finally:
             self._delete_dataset(dataset["id"])
@@ -163,14 +157,3 @@ class _PredictionWriter:
     def _write(self, response: httpx.Response) -> None:
         self.destination.writelines(response.iter_bytes())
         print_warnings(json.loads(response.headers.get("gradfit-warnings", "[]")))
-
-
-def _type_overrides(model: Json, id_column: str | None) -> Pairs:
-    """The overrides that keep an upload from reading a level or an id, like `1.10`, as a number."""
-    types = {} if id_column is None else {id_column: "text"}
-    types |= {column["name"]: column["type"] for column in model["inputs"]}
-    return [
-        ("type", f"{name}:{column_type}")
-        for name, column_type in types.items()
-        if column_type in ("category", "text")
-    ]

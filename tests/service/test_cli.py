@@ -236,7 +236,8 @@ def test_a_file_past_the_request_limit_gets_the_same_predictions(shell, keyed, j
     assert answer.prediction[-100:].tolist() == same(expected)
 
     with_a_gap = table.to_csv(index=False).replace("\n", "\n,,,,\n", 1)
-    assert "line up" in shell.run("predict", "rent", "-", stdin=with_a_gap, status=3).stderr
+    lined_up = pd.read_csv(io.StringIO(shell.run("predict", "rent", "-", stdin=with_a_gap).stdout))
+    assert lined_up.prediction[1:].tolist() == same(answer.prediction.tolist())
     assert keyed.api.read("/datasets") == before
 
 

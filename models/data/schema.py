@@ -15,6 +15,11 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 Label = bool | int | float | str
 
 
+def label_text(label: Label) -> str:
+    """A label as JSON would write it in a key."""
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
 class Notation(BaseModel, frozen=True):
     """The way that a column's values were written, kept so that later input is read alike."""
 

@@ -1,15 +1,16 @@
 """The target: the column to predict, as numbers for training and as labels for answers."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, SerializeAsAny
+from pydantic import BaseModel, SerializeAsAny, model_validator
 
 from models.data.arrays import BoolArray, FloatArray, IndexArray
-from models.data.schema import Column, Label
+from models.data.positive_class import default_positive_class, find_positive_class
+from models.data.schema import Column, Label, label_text
 from models.data.transforms import Identity, TargetTransform
 from models.errors import InvalidInputError, quote_names
 from models.plugins import TARGET_TRANSFORMS
@@ -25,9 +26,33 @@ class Target(BaseModel, frozen=True, allow_inf_nan=False):
     column: Column
     classes: list[Label] | None = None
     """Sorted. None for a regression."""
+    positive_class: Label | None = None
+    """One of two classes. None for any other target."""
     transform: Annotated[SerializeAsAny[TargetTransform], TARGET_TRANSFORMS.state_validator()] = (
         Identity()
     )
+
+    @model_validator(mode="after")
+    def _check_positive_class(self) -> Self:
+        choices = self.classes if self.classes and len(self.classes) == 2 else [None]
+        if self.positive_class not in choices:
+            raise ValueError("a target of two classes, and no other, has one as its positive class")
+        return self
+
+    @property
+    def positive_index(self) -> int | None:
+        """The positive class's place in `classes`, and so among the probabilities."""
+        if self.classes is None or self.positive_class is None:
+            return None
+        return self.classes.index(self.positive_class)
+
+    @property
+    def output_sign(self) -> int:
+        """The factor that turns a binary classifier's output into the positive class's logit.
+
+        A network's own output is always the logit of the second class.
+        """
+        return -1 if self.positive_index == 0 else 1
 
     @property
     def prediction_width(self) -> int:
@@ -78,7 +103,20 @@ def read_target(table: pa.Table, column: Column, spec: JobSpec) -> tuple[Target,
     labels = as_labels(distinct.to_pylist(), column)
     classes = sorted(labels)
     y = _class_indexes(labels, classes)[pc.index_in(values, distinct).to_numpy()]
-    return Target(column=column, classes=classes), LabelledRows(rows, y, weights)
+    positive_class = _positive_class(classes, y, column, spec)
+    target = Target(column=column, classes=classes, positive_class=positive_class)
+    return target, LabelledRows(rows, y, weights)
+
+
+def _positive_class(
+    classes: list[Label], y: FloatArray, column: Column, spec: JobSpec
+) -> Label | None:
+    if len(classes) != 2:
+        return None
+    if spec.positive_class is not None:
+        return find_positive_class(spec.positive_class, classes)
+    counts = np.bincount(y.astype(np.int64)).tolist()
+    return default_positive_class(dict(zip(classes, counts, strict=True)), column)
 
 
 def relabel(labelled: LabelledRows, found: Target, wanted: Target) -> LabelledRows:
@@ -109,11 +147,6 @@ def as_labels(values: list[Label], column: Column) -> list[Label]:
 
 def _is_whole_number(value: Label) -> bool:
     return isinstance(value, float) and value.is_integer() and abs(value) < MAX_EXACT_INTEGER
-
-
-def label_text(label: Label) -> str:
-    """A label as JSON would write it in a key."""
-    return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def class_weights(by_name: dict[str, float], classes: list[Label]) -> FloatArray:

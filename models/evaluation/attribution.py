@@ -49,6 +49,8 @@ def explain(
     base_values, by_feature = network.attribute(numbers, codes, reference, precise=precise)
     by_column = torch.zeros(len(numbers), len(preprocessor.inputs), dtype=torch.float64)
     by_column.index_add_(1, torch.tensor(preprocessor.feature_inputs), by_feature)
+    base_values = base_values * target.output_sign
+    by_column *= target.output_sign
     transform = target.transform
     return Explanation(transform.inverse(base_values.numpy()), by_column.numpy() * transform.unit)
 

@@ -1,6 +1,8 @@
 """Metrics as they are reported. `models.evaluation.scoring` computes them."""
 
-from pydantic import BaseModel, Field
+from typing import Self
+
+from pydantic import BaseModel, Field, model_validator
 
 from models.data.schema import Label
 
@@ -31,16 +33,26 @@ class RegressionScores(BaseModel):
 class ClassificationScores(BaseModel):
     """A classifier's metrics on one set of rows."""
 
+    positive_class: Label | None = Field(
+        default=None, description="The class of `precision`, `recall` and `f1`; null beyond two"
+    )
     accuracy: float
     log_loss: float
     precision: float
     recall: float
-    f1: float = Field(description="Of the second class, or the macro average beyond two")
+    f1: float = Field(description="Of the positive class, or the macro average beyond two")
     roc_auc: float | None = Field(description="One against the rest, averaged, beyond two classes")
     per_class: list[ClassScores]
     confusion_matrix: list[list[float]] | None = Field(
         description="A row for each actual class and a column for each predicted one"
     )
+
+    @model_validator(mode="after")
+    def _name_positive_class(self) -> Self:
+        # Metrics that were stored without a positive class are those of the second class.
+        if self.positive_class is None and len(self.per_class) == 2:
+            self.positive_class = self.per_class[1].label
+        return self
 
 
 Scores = RegressionScores | ClassificationScores
@@ -76,4 +88,4 @@ class Candidate(BaseModel):
 
 def scalar_metrics(scores: Scores) -> ScalarMetrics:
     """The metrics that are single numbers."""
-    return scores.model_dump(exclude={"per_class", "confusion_matrix"})
+    return scores.model_dump(exclude={"positive_class", "per_class", "confusion_matrix"})

@@ -57,8 +57,8 @@ class Scorer:
     def score(self, predictions: Predictions) -> Scores:
         """The metrics of one set of predictions."""
         labelled, y_pred = predictions
-        if self.target.classes:
-            return score_classification(labelled, y_pred, self.target.classes)
+        if classes := self.target.classes:
+            return score_classification(labelled, y_pred, classes, self.target.positive_index)
         return score_regression(labelled, y_pred[:, 0], self.row_losses(predictions))
 
     def score_folds(self, folds: Sequence[Predictions]) -> tuple[Scores, list[Scores]]:
@@ -125,9 +125,9 @@ def score_regression(
 
 
 def score_classification(
-    labelled: LabelledRows, probabilities: FloatArray, classes: list[Label]
+    labelled: LabelledRows, probabilities: FloatArray, classes: list[Label], positive: int | None
 ) -> ClassificationScores:
-    """A classifier's metrics: of the second of two classes, or macro averages of more."""
+    """A classifier's metrics: of the class at the index `positive`, or else macro averages."""
     count = len(classes)
     y_true = labelled.y.astype(np.int64)
     cells = y_true * count + probabilities.argmax(axis=1)
@@ -139,13 +139,14 @@ def score_classification(
     recall = _ratio(correct, support)
     f1 = _ratio(2 * correct, support + predicted)
 
-    averaged = np.array([1]) if count == 2 else np.flatnonzero(support + predicted)
+    averaged = np.flatnonzero(support + predicted) if positive is None else np.array([positive])
     areas = [
         _roc_auc(y_true == index, probabilities[:, index], labelled.weights)
         for index in averaged
         if 0 < support[index] < support.sum()
     ]
     return ClassificationScores(
+        positive_class=None if positive is None else classes[positive],
         accuracy=correct.sum() / support.sum(),
         log_loss=np.average(_log_losses(y_true, probabilities), weights=labelled.weights),
         precision=precision[averaged].mean(),

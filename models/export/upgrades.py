@@ -33,6 +33,10 @@ def _from_format_1(manifest: Fields, tensors: Tensors) -> tuple[Fields, Tensors]
     mean, std = target.pop("shift"), target.pop("scale")
     if (mean, std) != (0, 1):
         target["transform"] = {"kind": "standardize", "mean": mean, "std": std}
+    # Its metrics, thresholds and explanations refer to the second of two classes.
+    classes = target["classes"] or []
+    target["positive_class"] = classes[1] if len(classes) == 2 else None
+    manifest = manifest | {"spec": manifest["spec"] | {"positive_class": target["positive_class"]}}
     renamed = {
         "pieces.columns": "basis.columns",
         "pieces.table": "basis.table",

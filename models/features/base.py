@@ -13,8 +13,7 @@ from pydantic import BaseModel
 
 from models.data.arrays import FloatArray, IndexArray
 from models.data.batch import InputBatch, Level, Values
-from models.data.schema import Column
-from models.data.target import label_text
+from models.data.schema import Column, label_text
 from models.errors import GradfitWarning, InvalidInputError
 from models.spec.sections import Scaling
 

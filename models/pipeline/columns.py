@@ -1,6 +1,7 @@
 """Choosing a job's task and features from its table's profile."""
 
-from models.data.schema import ColumnProfile, Profiles, find_column
+from models.data.positive_class import default_positive_class, find_positive_class, not_binary
+from models.data.schema import ColumnProfile, Label, Profiles, find_column
 from models.data.target import as_labels, class_weights
 from models.errors import GradfitWarning, InvalidInputError, conflict, quote_names
 from models.features.preprocessor import feature_kind
@@ -81,6 +82,21 @@ def check_class_weight(spec: JobSpec, target: ColumnProfile, task: Task) -> None
     profile_lists_every_class = len(target.top) == target.distinct
     if isinstance(spec.class_weight, dict) and profile_lists_every_class:
         class_weights(spec.class_weight, as_labels([top.value for top in target.top], target))
+
+
+def choose_positive_class(spec: JobSpec, target: ColumnProfile, task: Task) -> Label | None:
+    """The positive class of a target of two classes, spelt as the table spells it."""
+    if spec.warm_start is not None:
+        return spec.positive_class  # the classes are the earlier model's, and not this table's
+    if task != "classification" or target.distinct != 2:
+        if spec.positive_class is not None:
+            raise not_binary()
+        return None
+    labels = as_labels([top.value for top in target.top], target)
+    if spec.positive_class is not None:
+        return find_positive_class(spec.positive_class, sorted(labels))
+    counts = {label: top.count for label, top in zip(labels, target.top, strict=True)}
+    return default_positive_class(counts, target)
 
 
 def choose_features(spec: JobSpec, columns: Profiles) -> tuple[list[str], list[GradfitWarning]]:

@@ -10,6 +10,7 @@ from models.pipeline.columns import (
     check_class_weight,
     check_sample_weight,
     choose_features,
+    choose_positive_class,
     choose_task,
 )
 from models.spec.job import JobSpec
@@ -28,6 +29,7 @@ def plan_job(spec: JobSpec, profiles: Sequence[ColumnProfile], table_rows: int) 
     features, feature_warnings = choose_features(spec, columns)
 
     spec = spec.model_copy(update={"task": task, "features": features})
+    spec = spec.model_copy(update={"positive_class": choose_positive_class(spec, target, task)})
     rows = unreserved_rows(spec.validation, labelled_rows)
     spec, warnings = get_family(spec.model.type).plan(spec, columns, rows)
     warnings += feature_warnings

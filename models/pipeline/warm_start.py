@@ -8,7 +8,7 @@ from models.families.base import get_family
 from models.families.planning import Plan
 from models.spec.job import JobSpec, SectionName
 
-FIXED_SETTINGS = ("target", "task", "features", "preprocessing")
+FIXED_SETTINGS = ("target", "task", "positive_class", "features", "preprocessing")
 
 _UNKNOWN_OVERLAP = GradfitWarning(
     code="unknown_overlap",

@@ -40,7 +40,7 @@ def predict(
         float | None, typer.Option(help="Add a regression's interval at this level, such as 0.9.")
     ] = None,
     threshold: Annotated[
-        float | None, typer.Option(help="Choose the second class from this probability.")
+        float | None, typer.Option(help="Choose the positive class from this probability.")
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each column's contribution.")

@@ -1,5 +1,6 @@
 """Printed reports on jobs, searches, models and datasets, singly and in lists."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from service.commands.errors import CommandError, ExitStatus
 from service.commands.terminal import (
     Json,
     count,
+    escape_controls,
     format_value,
     make_table,
     print_block,
@@ -23,7 +25,9 @@ from service.commands.terminal import (
     stdout,
 )
 
-SHOWN_METRICS = ("rmse", "mae", "r2", "accuracy", "f1", "roc_auc", "log_loss")
+# With two classes, these are of the positive one.
+CLASS_METRICS = ("precision", "recall", "f1")
+SHOWN_METRICS = ("rmse", "mae", "r2", "accuracy", *CLASS_METRICS, "roc_auc", "log_loss")
 MAX_SHOWN_COEFFICIENTS = 20
 MAX_SHOWN_TRIALS = 10
 MAX_SHOWN_VALUES = 3
@@ -97,14 +101,31 @@ def _print_metrics(metrics: Json, comparison: list[Json] | None) -> None:
         columns["validation"] = metrics["validation"]
     columns["baseline"] = metrics["baseline"]["validation"] or metrics["baseline"]["train"]
     names = [name for name in SHOWN_METRICS if name in metrics["train"]]
-    print_block(_metrics_table(columns, names))
+    positive_class = metrics["train"].get("positive_class")
+    print_block(_metrics_table(columns, names, positive_class))
     if comparison:
-        print_block(_comparison_table(comparison, names))
+        # With the metrics of a class too, the table would be wider than a terminal.
+        overall_names = [name for name in names if name not in CLASS_METRICS]
+        print_block(_comparison_table(comparison, overall_names))
 
 
-def _metrics_table(columns: dict[str, Json], names: Sequence[str]) -> Table:
+def _metric_title(name: str, positive_class: object) -> str:
+    """Such as "rmse", or "recall of fraud"."""
+    if name in CLASS_METRICS and positive_class is not None:
+        return f"{name} of {_format_label(positive_class)}"
+    return name
+
+
+def _format_label(label: object) -> str:
+    return escape_controls(label) if isinstance(label, str) else json.dumps(label)
+
+
+def _metrics_table(columns: dict[str, Json], names: Sequence[str], positive_class: object) -> Table:
     """A row for each metric in `names`, and a column for each set of scores."""
-    rows = [[name, *(scores[name] for scores in columns.values())] for name in names]
+    rows = [
+        [_metric_title(name, positive_class), *(scores[name] for scores in columns.values())]
+        for name in names
+    ]
     return make_table(["", *columns], rows)
 
 
@@ -129,7 +150,8 @@ def _print_search(search: Json) -> None:
     if estimate:
         wanted = dict.fromkeys([*SHOWN_METRICS, search["metric"]])
         names = [name for name in wanted if name in estimate]
-        print_block(_metrics_table({"winner, on rows that no trial saw": estimate}, names))
+        columns = {"winner, on rows that no trial saw": estimate}
+        print_block(_metrics_table(columns, names, search["positive_class"]))
     if search["error"]:
         print_error(search["error"]["detail"])
 
@@ -140,7 +162,8 @@ def leaderboard_table(search: Json) -> Table:
         (trial["number"], trial["status"], trial["score"], _format_settings(trial["parameters"]))
         for trial in search["leaderboard"][:MAX_SHOWN_TRIALS]
     ]
-    return make_table(["trial", "status", search["metric"], "settings"], rows)
+    metric = _metric_title(search["metric"], search["positive_class"])
+    return make_table(["trial", "status", metric, "settings"], rows)
 
 
 def _format_settings(parameters: Json) -> str:
@@ -160,7 +183,7 @@ def _print_model(model: Json) -> None:
     _print_metrics(model["metrics"], model["comparison"])
     print_block(_inputs_table(model))
     if model["coefficients"]:
-        _print_coefficients(model["intercept"], model["coefficients"])
+        _print_coefficients(model)
     print_warnings(model["warnings"])
 
 
@@ -175,9 +198,13 @@ def _inputs_table(model: Json) -> Table:
     return make_table(["input", "type", "importance"], rows)
 
 
-def _print_coefficients(intercept: object, coefficients: list[Json]) -> None:
+def _print_coefficients(model: Json) -> None:
+    coefficients = model["coefficients"]
+    heading = "coefficient"
+    if model["positive_class"] is not None:
+        heading += f", for the logit of {_format_label(model['positive_class'])}"
     shown = [(entry["feature"], entry["value"]) for entry in coefficients[:MAX_SHOWN_COEFFICIENTS]]
-    print_block(make_table(["feature", "coefficient"], [("(intercept)", intercept), *shown]))
+    print_block(make_table(["feature", heading], [("(intercept)", model["intercept"]), *shown]))
     if len(coefficients) > len(shown):
         print_line(f"and {len(coefficients) - len(shown):,} more, which --json shows", "dim")
 
@@ -232,10 +259,10 @@ def _validation_score(job: Json) -> str | None:
     return _named_score(scores, "rmse") or _named_score(scores, "accuracy")
 
 
-def _named_score(scores: Json | None, metric: str) -> str | None:
+def _named_score(scores: Json | None, metric: str, positive_class: object = None) -> str | None:
     if not scores or metric not in scores:
         return None
-    return f"{metric} {format_value(scores[metric])}"
+    return f"{_metric_title(metric, positive_class)} {format_value(scores[metric])}"
 
 
 _LIST_COLUMNS: dict[str, dict[str, Callable[[Json], object]]] = {
@@ -256,7 +283,9 @@ _LIST_COLUMNS: dict[str, dict[str, Callable[[Json], object]]] = {
         "id": lambda search: search["id"],
         "name": lambda search: search["name"],
         "status": lambda search: search["status"],
-        "estimate": lambda search: _named_score(search["estimate"], search["metric"]),
+        "estimate": lambda search: _named_score(
+            search["estimate"], search["metric"], search["positive_class"]
+        ),
     },
     "datasets": {
         "id": lambda dataset: dataset["id"],

@@ -27,6 +27,7 @@ JOB_FIELDS = {
     "features": "features",
     "exclude": "exclude",
     "task": "task",
+    "positive_class": "positive_class",
     "seed": "seed",
     "warm_start": "warm_start",
     "time_limit": "time_limit",
@@ -75,6 +76,10 @@ TaskOption = Annotated[
     Literal["regression", "classification"] | None,
     _option(COLUMNS, "regression or classification, if the target leaves it open.", metavar="TASK"),
 ]
+PositiveClassOption = Annotated[
+    str | None,
+    _option(COLUMNS, "Of two classes, the one that precision and recall are of.", metavar="LABEL"),
+]
 FoldsOption = Annotated[int | None, _option(COLUMNS, "Cross-validate in this many folds.")]
 GroupOption = Annotated[
     str | None, _option(COLUMNS, "Hold out rows with the same value together.", metavar="COLUMN")
@@ -96,6 +101,7 @@ def train(
     features: FeaturesOption = None,
     exclude: ExcludeOption = None,
     task: TaskOption = None,
+    positive_class: PositiveClassOption = None,
     validation: Annotated[float | None, _option(COLUMNS, "The share of rows to hold out.")] = None,
     folds: FoldsOption = None,
     group: GroupOption = None,
@@ -162,6 +168,7 @@ def search(
     features: FeaturesOption = None,
     exclude: ExcludeOption = None,
     task: TaskOption = None,
+    positive_class: PositiveClassOption = None,
     folds: FoldsOption = None,
     group: GroupOption = None,
     time: TimeOption = None,

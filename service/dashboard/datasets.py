@@ -36,6 +36,7 @@ JOB_FIELDS = (
     "target",
     "name",
     "task",
+    "positive_class",
     "model.type",
     "preprocessing.scaling",
     "validation.folds",

@@ -66,6 +66,7 @@ def compare_jobs(
         selected=len(unique_ids),
         plot_query=plot_query,
         metrics=_validation_metrics(jobs),
+        positive_classes=[labels.positive_class(job) for job in jobs],
         settings=differences([job.config.model_dump(mode="json") for job in jobs]),
     )
 

@@ -3,11 +3,19 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from models.data.schema import Label, label_text
 from models.errors import quote_names
-from models.evaluation.metrics import Metrics, RegressionScores, Scores, scalar_metrics
+from models.evaluation.metrics import (
+    ClassificationScores,
+    Metrics,
+    RegressionScores,
+    Scores,
+    scalar_metrics,
+)
 from models.families.base import ModelFamily, get_family
 from models.plugins import FAMILIES
 from models.spec.job import JobSpec
+from service.jobs.schemas import JobRead
 from service.searches.schemas import higher_is_better
 
 
@@ -32,6 +40,8 @@ METRICS = {
     "recall": MetricLabel("Recall", "Of the rows that have a class, the share that are given it"),
     "log_loss": MetricLabel("Log loss", "How far the probabilities are off; 0 is perfect"),
 }
+# With two classes, these are of the positive one.
+CLASS_METRICS = ("f1", "precision", "recall")
 HEADINGS = {
     "diverged": "The loss grew instead of falling",
     "time_limit": "The job ran out of time",
@@ -72,8 +82,18 @@ def metric_value(name: str, value: float | None, digits: int = 4) -> str:
     return number(value, digits)
 
 
-def metric_title(name: str) -> str:
-    return METRICS[name].title if name in METRICS else name
+def metric_title(name: str, positive_class: Label | None = None) -> str:
+    """Such as "RMSE", or "Recall of fraud"."""
+    title = METRICS[name].title if name in METRICS else name
+    if name in CLASS_METRICS and positive_class is not None:
+        return f"{title} of {label_text(positive_class)}"
+    return title
+
+
+def positive_class(job: JobRead) -> Label | None:
+    """The class that a job's metrics refer to, if it has succeeded and there are two."""
+    scores = job.metrics.train if job.metrics else None
+    return scores.positive_class if isinstance(scores, ClassificationScores) else None
 
 
 def display(value: object) -> str:

@@ -142,6 +142,10 @@ class Search(Base):
         cascade="all, delete", passive_deletes=True, order_by="Trial.number"
     )
 
+    @property
+    def positive_class(self) -> Any:
+        return self.job.get("positive_class")
+
 
 class Trial(Base):
     """One point that a search has tried, as a job of its own."""

@@ -8,6 +8,7 @@ from service.db.tables import Metric
 
 # The folds of a cross-validation are stored as the splits `fold-01`, `fold-02` and so on.
 _FOLD_PREFIX = "fold-"
+_LABELS = {"positive_class"}
 
 
 def metric_rows(job_id: str, metrics: Metrics) -> list[dict[str, Any]]:
@@ -23,13 +24,27 @@ def metric_rows(job_id: str, metrics: Metrics) -> list[dict[str, Any]]:
             "predictor": predictor,
             "split": split,
             "name": name,
-            "value": None if isinstance(value, list) else value,
-            "cells": value if isinstance(value, list) else None,
+            **_stored_value(name, value),
         }
         for predictor, splits in (("baseline", baseline), ("model", model))
         for split, scores in splits.items()
         for name, value in (scores or {}).items()
     ]
+
+
+def _stored_value(name: str, value: object) -> dict[str, object]:
+    """A number goes in a row's `value`. A table goes in its `cells`, as does a label, alone."""
+    if name in _LABELS:
+        return {"value": None, "cells": [value]}
+    if isinstance(value, list):
+        return {"value": None, "cells": value}
+    return {"value": value, "cells": None}
+
+
+def _read_value(row: Metric) -> object:
+    if row.cells and row.name in _LABELS:
+        return row.cells[0]
+    return row.cells or row.value
 
 
 def metrics_from_rows(rows: Iterable[Metric]) -> Metrics | None:
@@ -38,7 +53,7 @@ def metrics_from_rows(rows: Iterable[Metric]) -> Metrics | None:
     for row in rows:
         splits = by_predictor.setdefault(row.predictor, {})
         scores = splits.setdefault(row.split, {})
-        scores[row.name] = row.cells or row.value
+        scores[row.name] = _read_value(row)
     if not by_predictor:
         return None
     model = by_predictor["model"]

@@ -108,7 +108,8 @@ class HistoryItem(BaseModel):
     weights: list[float] | None = Field(
         default=None,
         description=f"After the update, for up to {MAX_SHOWN_WEIGHTS} weights. A linear model's "
-        "are on the scaled features: numbers, then levels, then the intercept",
+        "are on the scaled features: numbers, then levels, then the intercept. Of two classes, "
+        "they are for the logit of the second",
     )
     gradient: list[float] | None = None
 

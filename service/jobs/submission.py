@@ -6,6 +6,7 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.orm import Session
 
+from models.data.positive_class import find_positive_class
 from models.data.schema import ColumnProfile, find_column
 from models.errors import MAX_REPORTED, GradfitWarning, conflict
 from models.families.planning import Plan
@@ -23,6 +24,7 @@ from service.jobs.schemas import JobCreate
 from service.jobs.workers import live_devices
 from service.registry.lookup import find_model
 from service.registry.names import default_name
+from service.registry.schemas import Card
 
 log = structlog.get_logger()
 
@@ -49,11 +51,14 @@ def plan_request(
     learnt_from: list[str] = []
     if asked.warm_start is not None:
         model = find_model(session, asked.warm_start, with_card=True)
-        earlier = JobSpec.model_validate(model.card["config"])
+        card = Card.model_validate(model.card)
         asked = asked.model_copy(update={"warm_start": model.id})
+        if asked.positive_class is not None:
+            positive_class = find_positive_class(asked.positive_class, card.classes or ())
+            asked = asked.model_copy(update={"positive_class": positive_class})
         learnt_from = _datasets_behind(session, model)
         is_same_dataset = learnt_from[0] == dataset.id
-        asked, warm_start_warnings = continue_from(asked, earlier, is_same_dataset)
+        asked, warm_start_warnings = continue_from(asked, card.config, is_same_dataset)
     spec, warnings = plan_job(asked, profiles or profiles_of(dataset), dataset.rows)
     if spec.validation.dataset_id is not None:
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))

@@ -69,15 +69,15 @@ def roc(canvas: Canvas, sample: ScoredRows) -> None:
     """Draw a ROC curve for each class, and name the weakest ones."""
     axes = canvas.axes
     classes = sample.classes
-    is_binary = len(classes) == 2
-    canvas.title("ROC curve" if is_binary else "ROC, each class against the rest")
+    positive = sample.positive_index
+    canvas.title("ROC, each class against the rest" if positive is None else "ROC curve")
     _add_caption(canvas, sample.caption)
 
     counts = np.bincount(sample.y_true.astype(np.int64), minlength=len(classes))
     commonest_first = [index for index in np.argsort(-counts, kind="stable") if counts[index]]
     if len(commonest_first) > MAX_CLASSES:
         canvas.note(f"The {MAX_CLASSES} commonest of {len(classes):,} classes are drawn.")
-    drawn = [1] if is_binary else commonest_first[:MAX_CLASSES]
+    drawn = commonest_first[:MAX_CLASSES] if positive is None else [positive]
     curves = {index: roc_curve(sample.y_true == index, sample.y_pred[:, index]) for index in drawn}
     areas = {index: float(np.trapezoid(y, x)) for index, (x, y) in curves.items()}
     weakest_first = sorted(areas, key=lambda index: areas[index])

@@ -51,7 +51,9 @@ def loss_landscape(reference: str, query: LandscapeQuery) -> LandscapeRead:
     start = fitted - radius if query.start is None else query.start
     stop = fitted + radius if query.stop is None else query.stop
     weights = torch.linspace(start, stop, query.points, dtype=torch.float64)
-    losses = landscape.along(index, weights - fitted).tolist()
+    # The coefficients are those of the positive class, and the network's may be the other's.
+    sign = process_model_cache().by_id(model.id).predictor.manifest.target.output_sign
+    losses = landscape.along(index, sign * (weights - fitted)).tolist()
     return LandscapeRead(
         feature=feature,
         fitted=fitted,

@@ -39,6 +39,7 @@ class ScoredRows(NamedTuple):
 
     target: str
     classes: list[Label]
+    positive_index: int | None
     y_true: FloatArray
     """Each row's target value, or the index of its class."""
     y_pred: FloatArray
@@ -99,7 +100,8 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
     if manifest.spec.sample_weight:
         text += " The rows are not weighted."
     caption = Caption(text, source.dataset.name)
-    return ScoredRows(target, model.classes or [], y_true[known], y_pred[known], caption)
+    positive = manifest.target.positive_index
+    return ScoredRows(target, model.classes or [], positive, y_true[known], y_pred[known], caption)
 
 
 def confusion_matrix(model: ModelRead, dataset: str | None) -> ConfusionMatrix:

@@ -27,7 +27,7 @@ class PredictionOptions(BaseModel, frozen=True):
         default=None,
         ge=0,
         le=1,
-        description="The probability from which the second class is chosen",
+        description="The probability from which the positive class is chosen",
     )
     id_column: str | None = Field(default=None, description="A column to copy into the response")
 

@@ -77,12 +77,13 @@ def score(
 def _choose_classes(
     model: ServedModel, y_pred: FloatArray, threshold: float | None
 ) -> IndexArray | None:
-    classes = model.predictor.manifest.target.classes
+    target = model.predictor.manifest.target
     if threshold is not None:
-        if not classes or len(classes) != 2:
+        positive = target.positive_index
+        if positive is None:
             raise InvalidInputError("threshold_unavailable", "A threshold is for two classes only.")
-        return (y_pred[:, 1] >= threshold).astype(np.int64)
-    if not classes:
+        return np.where(y_pred[:, positive] >= threshold, positive, 1 - positive)
+    if not target.classes:
         return None
     most_probable: IndexArray = y_pred.argmax(axis=1)
     return most_probable

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from models.data.schema import Label
+from models.data.target import Target
 from models.evaluation.equations import Equation
 from models.pipeline.train import TrainedModel
 from models.predictor import Manifest
@@ -21,6 +21,7 @@ def describe_model(manifest: Manifest) -> dict[str, Any]:
     return {
         "inputs": manifest.preprocessor.inputs,
         "classes": manifest.target.classes,
+        "positive_class": manifest.target.positive_class,
         "config": manifest.spec,
         "typical_row": manifest.preprocessor.example_row(),
     }
@@ -40,7 +41,7 @@ def make_card(job: Job, dataset: DatasetRead, trained: TrainedModel) -> Card:
         warnings=[*trained.warnings, *job.warnings],
         parsing=dataset.parsing,
         **describe_model(manifest),
-        **_equation_fields(trained.equations, manifest.target.classes or []),
+        **_equation_fields(trained.equations, manifest.target),
     )
 
 
@@ -72,12 +73,14 @@ def _next_version(session: Session, name: str) -> int:
     return session.scalars(increment.returning(VersionCounter.last_version)).one()
 
 
-def _equation_fields(equations: Sequence[Equation], classes: list[Label]) -> dict[str, Any]:
+def _equation_fields(equations: Sequence[Equation], target: Target) -> dict[str, Any]:
     """The card's fields for a linear model: its one equation, or one for each class."""
     match equations:
         case []:
             return {}
         case [only]:
+            if target.output_sign < 0:
+                only = only.negated()
             return {
                 "intercept": only.intercept.value,
                 "intercept_details": only.intercept if only.intercept.standard_error else None,
@@ -87,6 +90,6 @@ def _equation_fields(equations: Sequence[Equation], classes: list[Label]) -> dic
         ClassEquation(
             label=label, intercept=equation.intercept.value, coefficients=equation.coefficients
         )
-        for label, equation in zip(classes, equations, strict=True)
+        for label, equation in zip(target.classes or (), equations, strict=True)
     ]
     return {"equations": by_class}

@@ -1,9 +1,9 @@
 """The requests and responses of the /models routes, and the card that describes a model."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from models.data.schema import Column, Label
 from models.errors import GradfitWarning
@@ -78,6 +78,11 @@ class Card(BaseModel, allow_inf_nan=False):
     lineage: Lineage
     inputs: list[Column]
     classes: list[Label] | None
+    positive_class: Label | None = Field(
+        default=None,
+        description="Of two classes, the one that metrics, thresholds, explanations and "
+        "coefficients refer to",
+    )
     metrics: Metrics
     comparison: list[Candidate] | None = Field(default=None, description="What `auto` compared")
     importance: list[Importance] = Field(
@@ -99,6 +104,14 @@ class Card(BaseModel, allow_inf_nan=False):
     typical_row: dict[str, bool | float | str | None]
     config: JobSpec
     parsing: Parsing = Field(description="How the training file was read")
+
+    @model_validator(mode="after")
+    def _name_positive_class(self) -> Self:
+        # A card that was stored without a positive class describes the second class.
+        if self.positive_class is None and self.classes and len(self.classes) == 2:
+            self.positive_class = self.classes[1]
+        self.config = self.config.model_copy(update={"positive_class": self.positive_class})
+        return self
 
 
 class ModelRead(Card, ModelSummary):

@@ -73,6 +73,7 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
         "dataset_id": dataset.id,
         "name": name,
         "task": planned.task,
+        "positive_class": planned.positive_class,
         "validation": validation.model_dump(),
     }
     budget = Budget(trials=DEFAULT_TRIALS) if request.budget == Budget() else request.budget

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, Field
 
+from models.data.schema import Label
 from models.spec.search import Parameters, Space
 from models.spec.sections import Section
 from service.db.pagination import PageQuery
@@ -77,6 +78,7 @@ class SearchSummary(BaseModel, from_attributes=True):
     dataset_id: str
     status: Status
     metric: str
+    positive_class: Label | None = Field(description="The class of precision, recall and F1")
     budget: Budget
     job_id: str | None = Field(description="The job that trains the winner, once there is one")
     model_id: str | None

@@ -23,7 +23,8 @@ def test_classification_scores(seed, classes, weighted):
     probabilities /= probabilities.sum(axis=1, keepdims=True)
     weights = random.uniform(0.1, 3, len(actual)) if weighted else None
     labelled = LabelledRows(np.arange(len(actual)), actual.astype(float), weights)
-    scores = score_classification(labelled, probabilities, list(range(classes)))
+    positive = 1 if classes == 2 else None
+    scores = score_classification(labelled, probabilities, list(range(classes)), positive)
 
     given, chosen = {"sample_weight": weights}, probabilities.argmax(axis=1)
     average = "binary" if classes == 2 else "macro"
@@ -64,7 +65,7 @@ def test_regression_scores(seed, weighted):
 def test_undefined_scores_are_none():
     same = LabelledRows(np.arange(3), np.ones(3), None)
     assert score_regression(same, np.zeros(3), np.zeros(3)).r2 is None
-    assert score_classification(same, np.full((3, 2), 0.5), [0, 1]).roc_auc is None
+    assert score_classification(same, np.full((3, 2), 0.5), [0, 1], 1).roc_auc is None
 
 
 def test_validation_is_scored_before_the_refit_and_training_after_it():

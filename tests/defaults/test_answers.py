@@ -1,0 +1,149 @@
+"""What a user is told by default: the positive class, refusals, a search's winner, and plots."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logit
+
+from models.data.positive_class import default_positive_class
+from models.data.schema import Column
+from tests.support.api import body, problem
+from tests.support.tables import homes
+
+pytestmark = pytest.mark.one_database
+
+UNPENALISED = {"type": "linear", "l2": 0}
+
+
+def payments(rare="fraud", common="legit", rows=400):
+    """A table in which the rare class grows likelier with the amount."""
+    random = np.random.default_rng(0)
+    amount = random.normal(size=rows).round(3)
+    is_rare = 2 * amount + random.logistic(size=rows) > 3
+    return pd.DataFrame({"amount": amount, "y": np.where(is_rare, rare, common)})
+
+
+@pytest.fixture(scope="module")
+def fraud(api):
+    return api.upload(payments())
+
+
+@pytest.fixture(scope="module")
+def fraud_job(api, fraud):
+    return api.train(fraud, "y", model=UNPENALISED)
+
+
+@pytest.mark.parametrize(
+    ("yes", "no"),
+    [
+        (True, False),
+        (1, 0),
+        (1, -1),
+        ("+1", "-1"),
+        ("Positive", "Negative"),
+        ("pos", "neg"),
+        ("tested_positive", "tested_negative"),
+        ("HIV-positive", "HIV-negative"),
+        ("ja", "nee"),
+        ("Sí", "No"),
+        ("да", "нет"),
+        ("+", "-"),
+        ("yes", "unknown"),
+    ],
+)
+def test_a_label_that_says_yes_is_positive_however_common(yes, no):
+    column = Column(name="y", type="category")
+    assert default_positive_class({yes: 90, no: 10}, column) == yes
+    assert default_positive_class({yes: 10, no: 90}, column) == yes
+
+
+@pytest.mark.parametrize(
+    "labels", [("fraud", "legit"), (1, 2), ("F", "M"), ("X", "Y"), ("N", "S"), ("on time", "late")]
+)
+def test_of_labels_that_say_nothing_the_rarer_is_positive(labels):
+    column = Column(name="y", type="category")
+    for rare, common in (labels, labels[::-1]):
+        assert default_positive_class({rare: 10, common: 90}, column) == rare
+
+
+@pytest.mark.parametrize(
+    ("rare", "common", "positive"),
+    [
+        ("nein", "ja", "ja"),
+        ("FALSE", "TRUE", True),
+        ("N", "Y", "Y"),
+        (-1, 1, 1),
+        (0, 1, 1),
+        (1, 2, 1),
+    ],
+)
+def test_the_positive_class_is_shown_from_the_submission_on(api, rare, common, positive):
+    job = api.submit(api.upload(payments(rare, common)), "y")
+    ended = api.wait(job)
+    model = api.model(ended)
+    assert job["config"]["positive_class"] == ended["config"]["positive_class"] == positive
+    assert model["positive_class"] == ended["metrics"]["validation"]["positive_class"] == positive
+    assert model["classes"] == sorted(model["classes"])
+
+
+def test_metrics_are_of_the_positive_class(api, fraud, fraud_job):
+    path = f"/models/{fraud_job['model_id']}/evaluate"
+    evaluated = body(api.post(path, json={"dataset_id": fraud["id"]}))
+    for scores in (fraud_job["metrics"]["validation"], evaluated["metrics"]):
+        of_fraud, of_legit = scores["per_class"]
+        assert scores["positive_class"] == of_fraud["label"] == "fraud"
+        for name in ("precision", "recall", "f1"):
+            assert scores[name] == pytest.approx(of_fraud[name])
+        assert scores["recall"] < of_legit["recall"]
+    assert evaluated["baseline"]["recall"] == 0
+
+
+@pytest.mark.parametrize("family", ["linear", "mlp"])
+def test_thresholds_and_explanations_are_of_the_positive_class(api, fraud, family):
+    job = api.train(fraud, "y", model={"type": family})
+    answer = api.predict_file(job, {"amount": np.linspace(-2, 2, 41)}, threshold=0.2, explain=True)
+    assert answer["classes"] == ["fraud", "legit"]
+    of_fraud = np.array(answer["probabilities"])[:, 0]
+    assert ((of_fraud > 0.2) & (of_fraud < 0.5)).any()
+    assert answer["predictions"] == np.where(of_fraud >= 0.2, "fraud", "legit").tolist()
+    contributions = [row["amount"] for row in answer["contributions"]]
+    assert np.add(answer["base_values"], contributions) == pytest.approx(logit(of_fraud), abs=1e-3)
+
+
+def test_the_equation_and_the_plots_are_of_the_positive_class(api, fraud, fraud_job):
+    model = api.model(fraud_job)
+    (amount,) = model["coefficients"]
+    low, high = amount["confidence_interval"]
+    assert 0 < low < amount["value"] < high
+    of_fraud = api.predict(fraud_job, [{"amount": 1}])["probabilities"][0][0]
+    assert model["intercept"] + amount["value"] == pytest.approx(logit(of_fraud))
+
+    table = payments()
+    landscape = api.read(f"/models/{model['id']}/loss-landscape", start=0.5, stop=1, points=2)
+    logits = model["intercept"] + table["amount"]
+    losses = np.logaddexp(0, np.where(table["y"] == "fraud", -logits, logits))
+    assert landscape["losses"][1] == pytest.approx(losses.mean())
+    assert "fraud: AUC" in api.get(f"/models/{model['id']}/plots/roc.svg").text
+    assert "Recall of fraud" in api.get(f"/ui/jobs/{fraud_job['id']}").text
+
+
+def test_a_job_may_name_the_positive_class_and_a_warm_start_keeps_it(api, fraud, fraud_job):
+    job = api.train(fraud, "y", model=UNPENALISED, positive_class="Legit")
+    assert job["metrics"]["train"]["positive_class"] == "legit"
+    assert api.coefficients(job)["amount"] == -api.coefficients(fraud_job)["amount"]
+
+    mostly_fraud = api.upload(payments("legit", "fraud"))
+    start = fraud_job["model_id"]
+    continued = api.train(mostly_fraud, "y", family=None, warm_start=start)
+    assert api.model(continued)["positive_class"] == "fraud"
+    changed = api.request_job(fraud, "y", family=None, warm_start=start, positive_class="legit")
+    problem(changed, 422, "conflicting_settings")
+
+
+def test_a_positive_class_must_be_one_of_two(api, fraud):
+    unknown = problem(api.request_job(fraud, "y", positive_class="scam"), 422, "unknown_class")
+    assert "'fraud'" in unknown["detail"]
+    dataset = api.upload(homes())
+    for target, label in (("rent", 1), ("district", "north")):
+        problem(api.request_job(dataset, target, positive_class=label), 422, "conflicting_settings")
+    assert api.train(dataset, "district")["metrics"]["train"]["positive_class"] is None

@@ -10,6 +10,7 @@ from starlette.routing import request_response
 
 from service.http.bodies import parse_json, read_within
 from service.http.context import Context
+from service.http.queries import check_query, parameters_of
 
 MAX_JSON_BYTES = 4 * 2**20
 
@@ -42,32 +43,41 @@ class _StrictJsonRequest(Request):
         return self._document
 
 
-class StrictJsonRoute(APIRoute):
-    """A route whose body, if it declares one, must be strict JSON of at most `MAX_JSON_BYTES`."""
+class StrictRoute(APIRoute):
+    """A route that refuses unknown query parameters, which FastAPI would ignore.
+
+    Its body, if it declares one, must be strict JSON of at most `MAX_JSON_BYTES`.
+    """
 
     def get_route_handler(self) -> RouteHandler:
         handle = super().get_route_handler()
-        if not self.body_field:
-            return handle
+        parameters = parameters_of(self)
 
-        async def parse_then_handle(request: Request) -> Response:
-            body = await read_within(request, MAX_JSON_BYTES)
-            return await handle(_StrictJsonRequest(request, body))
+        async def check_then_handle(request: Request) -> Response:
+            if request.scope["query_string"]:
+                check_query(request.query_params, parameters)
+            if self.body_field:
+                request = _StrictJsonRequest(request, await read_within(request, MAX_JSON_BYTES))
+            return await handle(request)
 
-        return parse_then_handle
+        return check_then_handle
 
 
 class PlainRoute(APIRoute):
     """A route that FastAPI documents and Starlette runs, without dependency injection.
 
     Injection would cost as much as a one-row prediction. The endpoint is asynchronous, takes the
-    request and the path's parameters as strings, and returns a `Response`.
+    request and the path's parameters as strings, and returns a `Response`. Its query may hold
+    only the parameters that `openapi_extra` documents.
     """
 
     def __init__(self, path: str, endpoint: Callable[..., Awaitable[Response]], **options: Any):
         super().__init__(path, endpoint, **options)
+        parameters = parameters_of(self)
 
         async def handle(request: Request) -> Response:
+            if request.scope["query_string"]:
+                check_query(request.query_params, parameters)
             return await endpoint(request, **request.path_params)
 
         self.app = request_response(handle)
@@ -75,7 +85,7 @@ class PlainRoute(APIRoute):
 
 def feature_router(prefix: str, tag: str) -> APIRouter:
     """A router for a feature's ordinary routes."""
-    return APIRouter(prefix=prefix, tags=[tag], route_class=StrictJsonRoute)
+    return APIRouter(prefix=prefix, tags=[tag], route_class=StrictRoute)
 
 
 def plain_router(prefix: str, tag: str) -> APIRouter:

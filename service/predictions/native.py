@@ -1,32 +1,44 @@
 """gradfit's native prediction protocol: JSON rows or columns, or a file."""
 
+import codecs
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.data.batch import batch_from_table
 from models.data.schema import Column
+from models.errors import InvalidInputError
 from service.http.bodies import parse_json, validate
 from service.ingest import match_levels, read_columns, trained_levels
 from service.predictions.cache import ServedModel
 from service.predictions.handler import ScoringRequest
 from service.predictions.json_input import PredictionInputs
 from service.predictions.outputs import encode_response
-from service.predictions.schemas import FileQuery, PredictRequest
+from service.predictions.schemas import FileQuery, PredictionOptions, PredictRequest
 from service.runtime.pool import reading_limits
 from service.runtime.resources import resources
 
 # Unlike an uploaded dataset, a file to predict for is held in memory. So it may unpack to only
 # this many times the limit on a request.
 MAX_EXPANSION = 8
+# The fields that a request may give in its query, in its JSON body, or alike in both.
+_SETTINGS = {"model", *PredictionOptions.model_fields}
+# A file is taken for a JSON object if one opens within so many bytes.
+_PEEK_BYTES = 1024
 
 
 def parse_body(media_type: str, body: bytes) -> ScoringRequest:
     """Parse a JSON request, whose response is to have `media_type`."""
-    request = validate(PredictRequest, parse_json(body))
+    return _parse_document(media_type, parse_json(body))
+
+
+def _parse_document(media_type: str, document: object) -> ScoringRequest:
+    request = validate(PredictRequest, document)
 
     def read_inputs(model: ServedModel) -> PredictionInputs:
         return model.json_reader.read(request.rows, request.columns, request.id_column)
@@ -36,9 +48,55 @@ def parse_body(media_type: str, body: bytes) -> ScoringRequest:
 
 
 def parse_file(media_type: str, query: FileQuery, path: Path) -> ScoringRequest:
-    """Parse a request that sends a file, whose response is to have `media_type`."""
+    """Parse a request that has a query, whose response is to have `media_type`.
+
+    Its body is a file. If that is itself a JSON request, the settings in it count too.
+    """
+    if document := _as_json_request(path):
+        query = _with_settings_of(document, query)
+        if isinstance(document.get("columns"), dict):
+            return _parse_document(media_type, document | query.model_dump(include=_SETTINGS))
     encode = partial(encode_response, media_type=media_type)
     return ScoringRequest(query.model, query, partial(_read_file, path, query), encode)
+
+
+def _as_json_request(path: Path) -> dict[str, Any] | None:
+    """A file's content, if it is a JSON object with rows or columns as a request has them.
+
+    A table that merely has a column named `model` or `rows` is not one.
+    """
+    with path.open("rb") as file:
+        start = file.read(_PEEK_BYTES).removeprefix(codecs.BOM_UTF8)
+        if not start.lstrip().startswith(b"{"):
+            return None
+        content = start + file.read()
+    if b'"rows"' not in content and b'"columns"' not in content:
+        return None
+    try:
+        document: dict[str, Any] = orjson.loads(content)
+    except orjson.JSONDecodeError:
+        return None  # The file reader takes more than strict JSON, and words its own errors.
+    match document:
+        case {"rows": [dict(), *_]}:
+            return document
+        case {"columns": dict(columns)} if all(isinstance(v, list) for v in columns.values()):
+            return document
+    return None
+
+
+def _with_settings_of(document: dict[str, Any], query: FileQuery) -> FileQuery:
+    """The query with the model and the options of a JSON body, unless the two disagree."""
+    in_body = {name: document[name] for name in _SETTINGS if document.get(name) is not None}
+    in_query = query.model_dump(exclude_unset=True)
+    combined = validate(FileQuery, in_query | in_body)
+    for name, value in in_query.items():
+        if getattr(combined, name) != value:
+            raise InvalidInputError(
+                "invalid_request",
+                f"{name} is {value!r:.100} in the query, and {in_body[name]!r:.100} in the body. "
+                "Give it once.",
+            )
+    return combined
 
 
 def _read_file(path: Path, query: FileQuery, model: ServedModel) -> PredictionInputs:

@@ -16,6 +16,7 @@ from service.http.examples import EVALUATIONS, PREDICTIONS, TABLE
 from service.http.openapi import query_parameters, reference
 from service.http.routing import AppContext, feature_router, plain_router
 from service.http.uploads import file_bodies
+from service.ingest import ReadOptions
 from service.predictions import native, stored
 from service.predictions.handler import handler_of
 from service.predictions.outputs import (
@@ -47,7 +48,7 @@ _TABLE_RESPONSES: dict[int | str, dict[str, Any]] = {
 _MODEL_PARAMETER = {
     "name": "model",
     "in": "query",
-    "description": "For a file, as are the other parameters and those of POST /datasets",
+    "description": "For a file, as are the other parameters",
     "schema": {"type": "string"},
 }
 
@@ -61,7 +62,11 @@ router = feature_router("", "predictions")
     response_model=PredictionRead,
     responses=_TABLE_RESPONSES,
     openapi_extra={
-        "parameters": [_MODEL_PARAMETER, *query_parameters(PredictionOptions)],
+        "parameters": [
+            _MODEL_PARAMETER,
+            *query_parameters(PredictionOptions),
+            *query_parameters(ReadOptions),
+        ],
         "requestBody": {
             "required": True,
             "content": {

@@ -1,5 +1,7 @@
 """What a user is told by default: the positive class, refusals, a search's winner, and plots."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -147,3 +149,55 @@ def test_a_positive_class_must_be_one_of_two(api, fraud):
     for target, label in (("rent", 1), ("district", "north")):
         problem(api.request_job(dataset, target, positive_class=label), 422, "conflicting_settings")
     assert api.train(dataset, "district")["metrics"]["train"]["positive_class"] is None
+
+
+def test_every_route_of_the_api_refuses_an_unknown_query_parameter(api):
+    paths = api.read("/openapi.json")["paths"]
+    assert len(paths) > 40
+    for template, operations in paths.items():
+        path = re.sub(r"\{\w+\}", "x", template.replace("{format}", "svg"))
+        for method in operations:
+            refused = problem(api.request(method, path, params={"colour": ""}), 422)
+            assert "'colour' is not a known query parameter" in refused["detail"], (method, path)
+
+
+def test_a_parameter_has_one_value_unless_it_is_repeatable(api, fraud_job):
+    path = f"/jobs/{fraud_job['id']}"
+    assert "wait" in problem(api.get(f"{path}?wait=1&wait=2"), 422)["detail"]
+    assert body(api.get(f"{path}?wait=1&wait=1&")) == fraud_job
+    answer = api.predict_file(fraud_job, "amount\n1\nnil\nvoid\n", missing=["nil", "void"])
+    assert len(answer["predictions"]) == 3
+
+
+@pytest.mark.parametrize(
+    "path", ["/?utm_source=mail", "/docs?x=1", "/openapi.json?v=2", "/ui/static/dashboard.css?v=2"]
+)
+def test_pages_and_static_files_take_any_query(api, path):
+    assert api.get(path).status_code == 200
+
+
+@pytest.mark.parametrize("values", [{"rows": [{"amount": 1}]}, {"columns": {"amount": [1]}}])
+def test_a_query_and_a_json_body_must_agree(api, fraud_job, values):
+    model = fraud_job["model_id"]
+
+    def predict(query, **fields):
+        return api.post("/predict", params={"model": model, **query}, json=values | fields)
+
+    assert "'other' in the body" in problem(predict({}, model="other"), 422)["detail"]
+    assert "threshold" in problem(predict({"threshold": 0.1}, threshold=0.9), 422)["detail"]
+    assert body(predict({}))["predictions"] == ["legit"]
+    assert body(predict({}, model=model, threshold=0.01))["predictions"] == ["fraud"]
+    assert body(predict({"threshold": 0.01}, model=model))["predictions"] == ["fraud"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '[{"model": "Civic", "amount": 1}]',
+        '{"model": "Civic", "rows": 2, "amount": 1}',
+        '{"model": ["Civic"], "rows": [2], "amount": [1]}',
+        '{"rows": [{"model": "Civic", "amount": 1}]}',
+    ],
+)
+def test_a_json_file_may_have_a_column_named_model(api, fraud_job, content):
+    assert api.predict_file(fraud_job, content)["predictions"] == ["legit"]

@@ -11,17 +11,22 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from models.data.arrays import FloatArray, stack_blocks
-from models.data.batch import InputBatch
-from models.data.target import Target
+from models.data.batch import InputBatch, as_floats
+from models.data.target import LabelledRows, Target, loss_weights
 from models.data.tensors import EncodedRows, to_host
 from models.errors import MAX_REPORTED, CellError, InvalidInputError
 from models.evaluation.attribution import Explanation, explain
-from models.evaluation.intervals import Calibration
-from models.evaluation.scoring import Scorer
+from models.evaluation.estimate import Estimate
+from models.evaluation.intervals import Calibration, ForecastCalibration
+from models.evaluation.scoring import Predictions, Scorer
 from models.features.preprocessor import Features, Preprocessor
 from models.network import Network
 from models.spec.job import JobSpec
 from models.training.losses import Loss, build_loss
+
+# The limits of the held-out predictions that are stored with a model.
+MAX_STORED_ROWS = 10_000
+MAX_STORED_CELLS = 2**18
 
 
 class Manifest(BaseModel, frozen=True):
@@ -31,6 +36,8 @@ class Manifest(BaseModel, frozen=True):
     preprocessor: Preprocessor
     target: Target
     calibration: Calibration | None = None
+    forecast: ForecastCalibration | None = None
+    """Takes the place of `calibration` for rows that are dated after the training rows."""
 
     @cached_property
     def loss(self) -> Loss:
@@ -41,6 +48,15 @@ class Manifest(BaseModel, frozen=True):
     def loss_unit(self) -> float:
         """The factor that turns a value of `loss` into the target's own units."""
         return self.target.transform.unit**self.loss.degree
+
+    @property
+    def lower_bound(self) -> float | None:
+        """The least value that the model may predict."""
+        return 0.0 if self.spec.model.non_negative else self.loss.lower_bound
+
+    def with_loss_weights(self, labelled: LabelledRows) -> LabelledRows:
+        """The rows, weighted as the loss weights them: by sample weight and by class weight."""
+        return labelled._replace(weights=loss_weights(labelled, self.target, self.spec, labelled))
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -61,6 +77,7 @@ class Prediction(NamedTuple):
     y_pred: FloatArray
     """(rows, 1) predicted numbers, or (rows, classes) probabilities."""
     features: Features
+    batch: InputBatch
 
 
 @dataclass(frozen=True)
@@ -69,6 +86,8 @@ class Predictor:
 
     manifest: Manifest
     network: Network
+    held_out: Predictions | None = None
+    """A sample of the rows that validated it, with what was predicted for them unseen."""
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
@@ -85,18 +104,25 @@ class Predictor:
         y_pred = self._from_outputs(self.network.forward_arrays(features.numbers, features.codes))
         if np.count_nonzero(np.isfinite(y_pred)) < y_pred.size:
             raise _overflow_error(y_pred)
-        return Prediction(y_pred, features)
+        return Prediction(y_pred, features, batch)
 
     def intervals(self, prediction: Prediction, level: float) -> FloatArray:
         """(rows, 2): bounds that hold the true value in a share `level` of rows."""
-        if self.manifest.calibration is None:
+        calibration, forecast = self.manifest.calibration, self.manifest.forecast
+        if calibration is None:
             raise InvalidInputError(
                 "interval_unavailable",
                 "Intervals are for a regression that was trained with held-out rows.",
             )
-        half_width = self.manifest.calibration.half_width(level)
-        bounds: FloatArray = prediction.y_pred + np.array([-half_width, half_width])
-        lower_bound = self.manifest.loss.lower_bound
+        y_pred = prediction.y_pred[:, 0]
+        half_widths = calibration.half_widths(y_pred, level)
+        if forecast:
+            days = as_floats(prediction.batch.others[forecast.column])
+            later = ~(days <= forecast.last_day)  # a row with no date may be a later one
+            if later.any():
+                half_widths[later] = forecast.half_widths(y_pred[later], days[later], level)
+        bounds: FloatArray = np.column_stack([y_pred - half_widths, y_pred + half_widths])
+        lower_bound = self.manifest.lower_bound
         return bounds if lower_bound is None else bounds.clip(min=lower_bound)
 
     def explain(self, prediction: Prediction) -> Explanation:
@@ -104,7 +130,15 @@ class Predictor:
         numbers = torch.from_numpy(prediction.features.numbers).to(self.network.dtype)
         codes = torch.from_numpy(prediction.features.codes)
         manifest = self.manifest
-        return explain(self.network, manifest.preprocessor, manifest.target, numbers, codes)
+        explanation = explain(self.network, manifest.preprocessor, manifest.target, numbers, codes)
+        if not manifest.spec.model.non_negative or manifest.loss.has_link:
+            return explanation
+        # Where a prediction was raised to 0, the columns share the rise, so that they still add up.
+        base_values, contributions = explanation
+        rise = -(base_values + contributions.sum(axis=1)).clip(max=0)
+        sizes = np.abs(contributions) + np.finfo(np.float64).tiny
+        shares = sizes / sizes.sum(axis=1, keepdims=True)
+        return Explanation(base_values, contributions + rise[:, None] * shares)
 
     def predict_encoded(self, rows: EncodedRows) -> FloatArray:
         """`y_pred` for rows that have already been encoded, on whichever device they are."""
@@ -121,7 +155,23 @@ class Predictor:
         loss = self.manifest.loss
         if loss.has_link:
             outputs = loss.inverse_link(torch.from_numpy(outputs)).numpy()
-        return self.manifest.target.transform.inverse(outputs)
+        y_pred = self.manifest.target.transform.inverse(outputs)
+        return np.maximum(y_pred, 0) if self.manifest.spec.model.non_negative else y_pred
+
+
+def sample_to_store(estimate: Estimate) -> Predictions | None:
+    """A bounded random sample of held-out predictions, to keep with their model."""
+    if not estimate.folds:
+        return None
+    labelled, y_pred = estimate.pooled
+    rows = np.arange(len(y_pred))
+    max_rows = min(MAX_STORED_ROWS, MAX_STORED_CELLS // y_pred.shape[1])
+    if len(rows) > max_rows:
+        rows = np.sort(np.random.default_rng(0).choice(len(rows), max_rows, replace=False))
+    rows = rows[np.isfinite(y_pred[rows]).all(axis=1)]
+    weights = None if labelled.weights is None else labelled.weights[rows]
+    sample = LabelledRows(labelled.rows[rows], labelled.y[rows], weights)
+    return Predictions(sample, y_pred[rows]) if len(rows) else None
 
 
 def _overflow_error(y_pred: FloatArray) -> InvalidInputError:

@@ -40,7 +40,7 @@ class EncodedRows:
     device: torch.device
     """Where to compute. Rows that do not fit there stay on the host and move block by block."""
     fold: Tensor | None = None
-    """(rows, 1): each row's fold, for a model that holds folds out while it trains."""
+    """The folds of each row, for a model that holds folds out while it trains."""
 
     def __len__(self) -> int:
         return self.target.shape[-2]

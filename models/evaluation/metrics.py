@@ -75,6 +75,10 @@ class Metrics(SplitScores):
     spread: ScalarMetrics | None = Field(
         default=None, description="The standard deviation of each metric over the folds"
     )
+    new_groups: Scores | None = Field(
+        default=None, description="For entities that training never saw, where an id column repeats"
+    )
+    group_column: str | None = Field(default=None, description="The id column of `new_groups`")
 
 
 class Candidate(BaseModel):

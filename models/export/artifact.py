@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from models.data.batch import batch_from_table
+from models.data.target import LabelledRows
 from models.errors import InvalidInputError, UnsupportedFormatError
+from models.evaluation.scoring import Predictions
 from models.export.upgrades import FORMAT_VERSION, upgrade
 from models.families.base import get_family
 from models.network import Network
@@ -19,6 +21,8 @@ from models.spec.job import family_fields
 
 FILE_NAMES = ("model.json", "weights.safetensors")
 
+# The prefix of the tensors that hold held-out predictions, and no weights.
+_HELD_OUT = "held_out/"
 _ARROW_TYPES = {"number": pa.float64(), "datetime": pa.timestamp("us")}
 
 
@@ -34,6 +38,8 @@ def dump(predictor: Predictor) -> Artifact:
     manifest = {"format_version": FORMAT_VERSION, **predictor.manifest.model_dump(mode="json")}
     state = predictor.network.state_dict()
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
+    if predictor.held_out:
+        tensors |= _held_out_tensors(predictor.held_out)
     return Artifact(orjson.dumps(manifest), safetensors.torch.save(tensors))
 
 
@@ -50,6 +56,7 @@ def load_untrusted(artifact: Artifact) -> Predictor:
         _check_weights(manifest, tensors)
         predictor = _assemble(manifest, tensors)
         _check_prediction(predictor)
+        _check_held_out(predictor)
     except UnsupportedFormatError:
         raise
     except Exception as error:  # whichever library trips over them, the files are at fault
@@ -75,9 +82,31 @@ def _build(manifest: Manifest, tensors: dict[str, Tensor]) -> Network:
 
 
 def _assemble(manifest: Manifest, tensors: dict[str, Tensor]) -> Predictor:
-    network = _build(manifest, tensors)
-    network.load_state_dict(tensors, assign=True)  # assigning keeps the stored precision
-    return Predictor(manifest, network)
+    weights = _network_tensors(tensors)
+    network = _build(manifest, weights)
+    network.load_state_dict(weights, assign=True)  # assigning keeps the stored precision
+    return Predictor(manifest, network, _read_held_out(tensors))
+
+
+def _network_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in tensors.items() if not name.startswith(_HELD_OUT)}
+
+
+def _held_out_tensors(held_out: Predictions) -> dict[str, Tensor]:
+    arrays = held_out.labelled._asdict() | {"y_pred": held_out.y_pred}
+    return {_HELD_OUT + name: torch.tensor(a) for name, a in arrays.items() if a is not None}
+
+
+def _read_held_out(tensors: dict[str, Tensor]) -> Predictions | None:
+    arrays = {
+        name.removeprefix(_HELD_OUT): tensor.numpy()
+        for name, tensor in tensors.items()
+        if name.startswith(_HELD_OUT)
+    }
+    if not arrays:
+        return None
+    y_pred = arrays.pop("y_pred")
+    return Predictions(LabelledRows(**arrays), y_pred)
 
 
 def _check_manifest(manifest: Manifest) -> None:
@@ -91,6 +120,9 @@ def _check_manifest(manifest: Manifest) -> None:
         raise ValueError("the task, the loss and the classes do not agree")
     if classes is not None and (len(set(classes)) < 2 or len(set(map(type, classes))) > 1):
         raise ValueError("there must be two or more classes, of one type")
+    dates = [column.name for column in preprocessor.inputs if column.type == "datetime"]
+    if manifest.forecast and manifest.forecast.column not in dates:
+        raise ValueError("the intervals depend on a date that is no input")
     if "\0" in spec.target:
         raise ValueError("the target's name holds a NUL")
     for family in FAMILIES.names:
@@ -102,9 +134,10 @@ def _check_manifest(manifest: Manifest) -> None:
 
 def _check_weights(manifest: Manifest, tensors: dict[str, Tensor]) -> None:
     # On the meta device, so that a manifest cannot claim more memory than was sent.
+    weights = _network_tensors(tensors)
     with torch.device("meta"):
-        expected = _build(manifest, tensors).state_dict()
-    if _shapes(expected) != _shapes(tensors):
+        expected = _build(manifest, weights).state_dict()
+    if _shapes(expected) != _shapes(weights):
         raise ValueError("the weights are not those of the network that is described")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("some weights are not finite")
@@ -123,3 +156,15 @@ def _check_prediction(predictor: Predictor) -> None:
         for column in preprocessor.inputs
     }
     predictor.predict(batch_from_table(pa.table(blanks), preprocessor.inputs))
+
+
+def _check_held_out(predictor: Predictor) -> None:
+    if predictor.held_out is None:
+        return
+    (labelled, y_pred), target = predictor.held_out, predictor.manifest.target
+    rows = len(y_pred)
+    shapes = {array.shape for array in labelled if array is not None}
+    if not rows or shapes != {(rows,)} or y_pred.shape != (rows, target.prediction_width):
+        raise ValueError("the held-out predictions do not match their rows")
+    if target.classes and not set(labelled.y.tolist()) <= set(range(len(target.classes))):
+        raise ValueError("the held-out rows have classes that the model lacks")

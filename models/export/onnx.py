@@ -68,7 +68,10 @@ class _FeaturesToPredictions(nn.Module):
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         # Both have a first column of padding, since a tensor without columns cannot be traced.
         outputs = self.network(numbers[:, 1:].to(self.network.dtype), codes[:, 1:]).double()
-        return self._manifest.target.transform.inverse(self._manifest.loss.inverse_link(outputs))
+        y_pred = self._manifest.target.transform.inverse(self._manifest.loss.inverse_link(outputs))
+        if self._manifest.spec.model.non_negative:
+            return torch.maximum(y_pred, y_pred.new_zeros(1))
+        return y_pred
 
 
 def _trace(predictor: Predictor) -> onnx.ModelProto:

@@ -12,7 +12,7 @@ from models.data.arrays import FloatArray
 from models.data.schema import Profiles
 from models.data.transforms import Identity, TargetTransform
 from models.errors import InvalidInputError
-from models.evaluation.scoring import Predictions
+from models.evaluation.estimate import Estimate
 from models.families.fitting import FitResult, FitTask
 from models.families.planning import Plan, Planner
 from models.features.base import EncodingOptions
@@ -29,8 +29,8 @@ class Selection(NamedTuple):
 
     winner: int
     """The index of the candidate to serve."""
-    held_out: list[Predictions]
-    """The held-out predictions of each fold, from which the job's metrics are computed."""
+    estimate: Estimate
+    """The held-out predictions from which the job's metrics are computed."""
 
 
 class LossLandscape(Protocol):
@@ -119,8 +119,8 @@ class ModelFamily(ABC):
     def fit(self, task: FitTask) -> FitResult:
         """Train one network."""
 
-    def select(self, manifest: Manifest, candidates: Sequence[list[Predictions]]) -> Selection:
-        """Choose among the `candidates`, given the held-out predictions of each one's folds."""
+    def select(self, manifest: Manifest, candidates: Sequence[Estimate]) -> Selection:
+        """Choose among the `candidates`, given the held-out predictions of each."""
         (only,) = candidates
         return Selection(0, only)
 

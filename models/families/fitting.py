@@ -1,6 +1,6 @@
 """One fit: what a family is given, how it gets its rows as tensors, and what it gives back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -142,6 +142,8 @@ class FitResult:
     validation: EncodedRows | None
     out_of_fold: FloatArray | None = None
     """For a model that validates itself: `y_pred` of each training row, made without that row."""
+    pessimism: Mapping[str, float] = field(default_factory=dict)
+    """By how much the mean losses of `out_of_fold` overstate those of the model that is served."""
     equations: Sequence[Equation] = ()
     warnings: list[GradfitWarning] = field(default_factory=list)
     best_epoch: int | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from models.data.names import names_a_signed_quantity
 from models.data.schema import ColumnProfile, Profiles
 from models.errors import GradfitWarning, conflict
 from models.plugins import FAMILIES, LOSSES
@@ -12,6 +13,7 @@ from models.validation.strategy import plan_validation, training_rows
 
 # In a smaller table, even a level with one row keeps a weight of its own.
 MIN_ROWS_TO_POOL_LEVELS = 100
+MIN_ROWS_TO_RULE_OUT_NEGATIVES = 100
 
 
 class Plan(NamedTuple):
@@ -79,6 +81,14 @@ class Planner:
         )
         training_rows(validation, self.rows)  # raises if none are left
         self.spec = self.spec.model_copy(update={"validation": validation})
+
+    def plan_non_negative(self) -> None:
+        """Rule out negative predictions, if enough rows show that the target is never negative."""
+        target = self.columns[self.spec.target]
+        is_never_negative = isinstance(target.min, float) and target.min >= 0
+        is_shown = self.rows >= MIN_ROWS_TO_RULE_OUT_NEGATIVES and self.spec.task == "regression"
+        if is_never_negative and is_shown and not names_a_signed_quantity(target.name):
+            self.default("model", non_negative=True)
 
     def plan_shared_settings(self) -> None:
         """Fill in what is the same for every family, and drop the settings of other families."""

@@ -1,15 +1,16 @@
 """The fits of one job: one for each fold of each candidate, and a refit of the winner."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
 import torch
 
-from models.data.schema import Column
+from models.data.schema import Profiles
 from models.data.target import LabelledRows
+from models.evaluation.estimate import Estimate
 from models.evaluation.scoring import Predictions
 from models.families.base import get_family
 from models.families.fitting import FitResult, FitTask
@@ -18,7 +19,7 @@ from models.predictor import Manifest, Predictor
 from models.spec.job import JobSpec
 from models.training.callbacks import Callback, UnrecordedFit
 from models.training.history import FitStage
-from models.validation.partition import Partition
+from models.validation.partition import Partition, partition_table
 
 
 class FinalFit(NamedTuple):
@@ -32,10 +33,10 @@ class Validated(NamedTuple):
     """A candidate that has been fitted on every fold."""
 
     spec: JobSpec
+    partition: Partition
     manifest: Manifest
     """That of the first fold's fit."""
-    held_out: list[Predictions]
-    """For each fold, and empty if no rows were held out."""
+    estimate: Estimate
     best_epoch: int | None
     """The first fold's."""
     seconds: float
@@ -53,24 +54,33 @@ class CrossValidator:
     """Runs a job's fits in turn. Each has its own preprocessing, from its own training rows."""
 
     table: pa.Table
-    inputs: Sequence[Column]
-    partition: Partition
+    columns: Profiles
+    validation_rows: int
+    """So many rows at the table's end come from a validation dataset."""
     device: torch.device
     callback: Callback
     stage: FitStage
+    """Its `fits` is the number that the job expects to make."""
     warm_start: Predictor | None
     started: float = field(default_factory=time.monotonic)
 
-    def validate(self, spec: JobSpec, recorder: Callback) -> Validated:
+    def validate(self, spec: JobSpec, recorder: Callback | None = None) -> Validated:
         """Fit a candidate on each fold, or once if there is none. `recorder` follows the first."""
-        started, partition = time.monotonic(), self.partition
+        started = time.monotonic()
+        partition = partition_table(
+            self.table,
+            self.columns[spec.target],
+            spec,
+            validation_rows=self.validation_rows,
+            known=self.warm_start.manifest.target if self.warm_start else None,
+        )
         held_out: list[Predictions] = []
         best_epochs: list[int | None] = []
 
-        def fit_fold(number: int, callback: Callback) -> FinalFit:
+        def fit_fold(spec: JobSpec, number: int, callback: Callback | None) -> FinalFit:
             training = partition.training(number)
             validation = partition.held_out(number) if partition.folds else None
-            result = self._fit(spec, training, validation, callback)
+            result = self._fit(spec, partition, training, validation, callback)
             best_epochs.append(result.best_epoch)
             if validation and result.validation:
                 y_pred = result.predictor.predict_encoded(result.validation)
@@ -79,17 +89,27 @@ class CrossValidator:
                 held_out.append(Predictions(training, result.out_of_fold))
             return FinalFit(training, result)
 
-        first = fit_fold(0, recorder)
-        manifest = first.result.predictor.manifest
-        finish = self._finisher(spec, first, best_epochs)
+        first = fit_fold(spec, 0, recorder)
+        manifest, pessimism = first.result.predictor.manifest, first.result.pessimism
+        # Choosing hyperparameters can cost many fits, so later fits keep the first one's. Only in
+        # folds that the user asked for does each choose afresh, as nested cross-validation does.
+        is_nested = spec.validation.folds and not spec.validation.adaptive
+        later_spec = spec if is_nested else spec.model_copy(update={"model": manifest.spec.model})
+        finish = self._finisher(later_spec, partition, first, best_epochs)
         del first  # unless they are served, its encoded rows make room for the next fold's
         for number in range(1, partition.folds):
-            fit_fold(number, UnrecordedFit(self.callback))
+            fit_fold(later_spec, number, None)
+        estimate = Estimate(held_out, pessimism)
         seconds = time.monotonic() - started
-        return Validated(spec, manifest, held_out, best_epochs[0], seconds, finish)
+        return Validated(spec, partition, manifest, estimate, best_epochs[0], seconds, finish)
+
+    def report_last_fit(self) -> None:
+        """Correct the job's progress, if it has needed fewer fits than it expected."""
+        if self.stage.fit < self.stage.fits:
+            self.callback.on_fit_begin(self.stage._replace(fits=self.stage.fit))
 
     def _finisher(
-        self, spec: JobSpec, first: FinalFit, best_epochs: list[int | None]
+        self, spec: JobSpec, partition: Partition, first: FinalFit, best_epochs: list[int | None]
     ) -> Callable[[], FinalFit]:
         """A function that gives the final fit, and keeps only as much of `first` as that needs."""
         if not needs_refit(spec):
@@ -102,37 +122,39 @@ class CrossValidator:
 
             return refit_quickly
         previous = first.result.predictor
-        return lambda: self._refit(spec, previous, best_epochs)
+        return lambda: self._refit(spec, partition, previous, best_epochs)
 
-    def _refit(self, spec: JobSpec, previous: Predictor, best_epochs: list[int | None]) -> FinalFit:
-        if not spec.validation.folds:
-            # Keep the hyperparameters that were validated, rather than resolving them again.
-            spec = spec.model_copy(update={"model": previous.manifest.spec.model})
+    def _refit(
+        self,
+        spec: JobSpec,
+        partition: Partition,
+        previous: Predictor,
+        best_epochs: list[int | None],
+    ) -> FinalFit:
         stopped_at = [epoch for epoch in best_epochs if epoch]
         if stopped_at and not get_family(spec.model.type).has_inner_folds(spec):
             # No rows are left to stop by, so it runs for as long as was best in validation.
             epochs = round(sum(stopped_at) / len(stopped_at))
             spec = spec.updated("training", epochs=epochs, early_stopping=False)
-        labelled = self.partition.labelled
-        return FinalFit(
-            labelled, self._fit(spec, labelled, None, UnrecordedFit(self.callback), previous)
-        )
+        result = self._fit(spec, partition, partition.labelled, None, None, previous)
+        return FinalFit(partition.labelled, result)
 
     def _fit(
         self,
         spec: JobSpec,
+        partition: Partition,
         training: LabelledRows,
         validation: LabelledRows | None,
-        callback: Callback,
+        recorder: Callback | None,
         previous: Predictor | None = None,
     ) -> FitResult:
         task = FitTask(
-            manifest=self._fit_manifest(self._begin_fit(spec), training),
+            manifest=self._fit_manifest(self._begin_fit(spec), partition, training),
             table=self.table,
             training=training,
             validation=validation,
             device=self.device,
-            callback=callback,
+            callback=recorder or UnrecordedFit(self.callback),
             warm_start=self.warm_start.network if self.warm_start else None,
             previous=previous,
         )
@@ -141,24 +163,28 @@ class CrossValidator:
     def _begin_fit(self, spec: JobSpec) -> JobSpec:
         """Report the next fit, and give it an even share of what is left of any time budget."""
         self.callback.check_interrupt()
-        fits_left = self.stage.fits - self.stage.fit
-        self.stage = self.stage._replace(fit=self.stage.fit + 1)
+        fit = self.stage.fit + 1
+        self.stage = self.stage._replace(fit=fit, fits=max(self.stage.fits, fit))
         self.callback.on_fit_begin(self.stage)
         budget = spec.training.time_budget
         if budget is None:
             return spec
         seconds_left = max(budget - (time.monotonic() - self.started), 1e-3)
+        fits_left = self.stage.fits - fit + 1
         return spec.updated("training", time_budget=seconds_left / fits_left)
 
-    def _fit_manifest(self, spec: JobSpec, training: LabelledRows) -> Manifest:
+    def _fit_manifest(
+        self, spec: JobSpec, partition: Partition, training: LabelledRows
+    ) -> Manifest:
         """Fit the preprocessor and the target transform, unless a warm start brings its own."""
         if self.warm_start:
-            return self.warm_start.manifest.replace(spec=spec, calibration=None)
+            return self.warm_start.manifest.replace(spec=spec, calibration=None, forecast=None)
         family = get_family(spec.model.type)
+        inputs = [self.columns[name] for name in spec.features or ()]
         options = family.encoding_options(spec)
         transform = family.target_transform(spec, training.y)
         return Manifest(
             spec=spec,
-            preprocessor=Preprocessor.fit(self.inputs, self.table, training.rows, options),
-            target=self.partition.target.model_copy(update={"transform": transform}),
+            preprocessor=Preprocessor.fit(inputs, self.table, training.rows, options),
+            target=partition.target.model_copy(update={"transform": transform}),
         )

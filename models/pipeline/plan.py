@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from models.data.schema import ColumnProfile, find_column
-from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError
+from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError, conflict
 from models.families.base import get_family
 from models.families.planning import Plan
 from models.pipeline.columns import (
@@ -30,6 +30,7 @@ def plan_job(spec: JobSpec, profiles: Sequence[ColumnProfile], table_rows: int) 
 
     spec = spec.model_copy(update={"task": task, "features": features})
     spec = spec.model_copy(update={"positive_class": choose_positive_class(spec, target, task)})
+    spec = _check_non_negative(spec, target)
     rows = unreserved_rows(spec.validation, labelled_rows)
     spec, warnings = get_family(spec.model.type).plan(spec, columns, rows)
     warnings += feature_warnings
@@ -39,6 +40,15 @@ def plan_job(spec: JobSpec, profiles: Sequence[ColumnProfile], table_rows: int) 
     for name in (spec.target, *features):
         warnings += columns[name].warnings
     return Plan(spec, warnings[:MAX_REPORTED])
+
+
+def _check_non_negative(spec: JobSpec, target: ColumnProfile) -> JobSpec:
+    can_hold = spec.task == "regression" and isinstance(target.min, float) and target.min >= 0
+    if can_hold or not spec.model.non_negative:
+        return spec
+    if spec.warm_start:  # the earlier model's rows had no negative target, and these do
+        return spec.updated("model", non_negative=False)
+    raise conflict("model.non_negative is for a regression whose target is never below 0.")
 
 
 def plan_candidates(

@@ -7,22 +7,33 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from models.data.batch import as_floats
 from models.data.schema import ColumnProfile
 from models.errors import GradfitWarning
 from models.evaluation.attribution import measure_importance
 from models.evaluation.equations import Equation
-from models.evaluation.intervals import calibrate
+from models.evaluation.estimate import Estimate
+from models.evaluation.intervals import Calibration, ForecastCalibration, calibrate
 from models.evaluation.leakage import find_leakage
 from models.evaluation.metrics import Candidate, Metrics, SplitScores, scalar_metrics
 from models.evaluation.scoring import Predictions, Scorer, summarise_folds
+from models.evaluation.skill import check_skill
 from models.families.base import get_family
+from models.pipeline import shift
 from models.pipeline.cross_validation import CrossValidator, Validated, needs_refit
 from models.pipeline.plan import plan_candidates
-from models.predictor import Manifest, Predictor
+from models.pipeline.selection import Choice, choose, validate_again
+from models.predictor import Manifest, Predictor, sample_to_store
 from models.spec.job import JobSpec
 from models.training.callbacks import Callback, HistoryBuffer
 from models.training.history import FitStage, HistoryRecord
-from models.validation.partition import Partition, partition_table
+from models.validation.summary import ValidatedBy, ValidationSummary, summarise_validation
+
+_SPLIT_REPEATS = GradfitWarning(
+    code="repeated_rows",
+    message="The table holds copies of its rows, and this validation puts some on both sides, so "
+    "its metrics flatter the model. Set validation.adaptive to true to keep copies together.",
+)
 
 
 class TrainedModel(NamedTuple):
@@ -36,6 +47,8 @@ class TrainedModel(NamedTuple):
     best_epoch: int | None
     training_rows: int
     validation_rows: int
+    validated_by: ValidatedBy | None
+    validation_summary: str
     comparison: list[Candidate] | None
     history: list[HistoryRecord] | None
     """The winner's history, if the one that was reported belongs to a candidate that lost."""
@@ -56,64 +69,104 @@ def train(
     `spec` comes from `plan_job`. The table's last `validation_rows` are a validation dataset's.
     """
     columns = {column.name: column for column in profiles}
-    known_target = warm_start.manifest.target if warm_start else None
-    partition = partition_table(
-        table, columns[spec.target], spec, validation_rows=validation_rows, known=known_target
-    )
     specs = plan_candidates(spec, profiles, table.num_rows - validation_rows)
-    fits = len(specs) * (partition.folds or 1) + needs_refit(spec)
+    time_column = entity_column = None
+    if shift.checks_for_shift(spec):
+        time_column = shift.find_time_column(table, columns, spec)
+        entity_column = shift.find_entity_column(table, columns, spec)
+    fits = sum(candidate.validation.folds or 1 for candidate in specs) + needs_refit(specs[-1])
+    fits += (time_column is not None) + (entity_column is not None)
     stage = FitStage(fit=0, fits=fits, epochs=specs[-1].training.epochs or 1)
-    inputs = [columns[name] for name in spec.features or ()]
-    validator = CrossValidator(table, inputs, partition, device, callback, stage, warm_start)
+    validator = CrossValidator(table, columns, validation_rows, device, callback, stage, warm_start)
 
     # The last candidate is the slowest, so it is the one whose history is reported live.
     buffers = [HistoryBuffer(callback) for _ in specs[:-1]]
-    candidates = list(map(validator.validate, specs, [*buffers, callback]))
-    selection = get_family(spec.model.type).select(
-        candidates[0].manifest, [candidate.held_out for candidate in candidates]
-    )
-    winner = candidates[selection.winner]
+    choice = choose(validator, spec, specs, [*buffers, callback], time_column)
+    winner = choice.candidates[choice.winner]
+    new_groups = validate_again(validator, winner, group=entity_column) if entity_column else None
     labelled, fit = winner.finish()
+    validator.report_last_fit()
 
-    manifest = _final_manifest(fit.predictor.manifest, winner)
+    manifest = _final_manifest(fit.predictor.manifest, choice, table)
     network, preprocessor, target = fit.predictor.network, manifest.preprocessor, manifest.target
     on_training_rows = Predictions(labelled, fit.predictor.predict_encoded(fit.training))
+    metrics = _measure(manifest.scorer, choice, on_training_rows, new_groups)
+    held_out = choice.judged[choice.winner].estimate
+    summary = _summarise(choice, manifest.scorer)
     leakage = find_leakage(table, labelled, preprocessor, spec.task == "classification")
     return TrainedModel(
-        predictor=Predictor(manifest, network),
-        metrics=_measure(manifest.scorer, partition, on_training_rows, selection.held_out),
+        predictor=Predictor(manifest, network, sample_to_store(held_out)),
+        metrics=metrics,
         equations=fit.equations,
         importance=measure_importance(network, preprocessor, target, fit.training),
-        warnings=leakage + fit.warnings,
+        warnings=leakage + _check_estimate(manifest, choice, metrics) + fit.warnings,
         best_epoch=winner.best_epoch,
         training_rows=len(labelled.rows),
-        validation_rows=sum(len(fold.y_pred) for fold in winner.held_out),
-        comparison=[_describe(c, c is winner) for c in candidates] if buffers else None,
-        history=buffers[selection.winner].records if selection.winner < len(buffers) else None,
+        validation_rows=choice.estimate.rows,
+        validated_by=summary.validated_by,
+        validation_summary=summary.sentence,
+        comparison=_compare(choice) if buffers else None,
+        history=buffers[choice.winner].records if choice.winner < len(buffers) else None,
     )
 
 
-def _final_manifest(manifest: Manifest, winner: Validated) -> Manifest:
+def _final_manifest(manifest: Manifest, choice: Choice, table: pa.Table) -> Manifest:
     """Add the intervals, and restore the job's own training settings, which a fit may shorten."""
+    winner, judged = choice.candidates[choice.winner], choice.judged[choice.winner]
     spec = manifest.spec.model_copy(update={"training": winner.spec.training})
-    calibration = None
-    if winner.held_out and spec.task == "regression":
-        labelled, y_pred = Predictions.concatenate(winner.held_out)
-        calibration = calibrate(labelled.y, y_pred[:, 0])
-    return manifest.replace(spec=spec, calibration=calibration)
+    if spec.task != "regression" or not judged.estimate.folds:
+        return manifest.replace(spec=spec)
+    calibration = _calibrate(judged.estimate)
+    forecast = _calibrate_forecast(judged, calibration, manifest, table) if calibration else None
+    if forecast:
+        # A row that is dated among the training rows is like one that was held out at random.
+        calibration = _calibrate(winner.estimate)
+    return manifest.replace(spec=spec, calibration=calibration, forecast=forecast)
+
+
+def _calibrate(estimate: Estimate) -> Calibration | None:
+    labelled, y_pred = estimate.pooled
+    return calibrate(labelled.y, y_pred[:, 0])
+
+
+def _calibrate_forecast(
+    judged: Validated, calibration: Calibration, manifest: Manifest, table: pa.Table
+) -> ForecastCalibration | None:
+    """The intervals for later rows, if the model was validated by a date that it is also given."""
+    name, partition = judged.spec.validation.time, judged.partition
+    dates = [column.name for column in manifest.preprocessor.inputs if column.type == "datetime"]
+    if name is None or name not in dates:
+        return None
+    days = as_floats(table[name])
+    horizons = [
+        days[partition.held_out(fold).rows].mean()
+        - np.nanmax(days[partition.training(fold).rows], initial=-np.inf)
+        for fold in range(partition.folds)
+    ]
+    if not np.isfinite(horizons).all():
+        return None
+    return ForecastCalibration(
+        column=name,
+        last_day=np.nanmax(days[partition.served(manifest.spec).rows]),
+        horizon=np.mean(horizons),
+        calibration=calibration,
+    )
 
 
 def _measure(
-    scorer: Scorer, partition: Partition, training: Predictions, held_out: list[Predictions]
+    scorer: Scorer, choice: Choice, training: Predictions, new_groups: Validated | None
 ) -> Metrics:
     train = scorer.score(training)
     train_baseline = scorer.score(scorer.baseline(training.labelled, fitted_on=training.labelled))
-    if not held_out:
+    if not choice.estimate.folds:
         return Metrics(train=train, baseline=SplitScores(train=train_baseline))
-    validation, by_fold = scorer.score_folds(held_out)
+    validation, by_fold = choice.estimate.scores(scorer)
+    # An estimate that mixes candidates is in the folds of the first.
+    is_mixed = choice.estimate is not choice.judged[choice.winner].estimate
+    partition = choice.judged[0 if is_mixed else choice.winner].partition
     baselines = [
         scorer.baseline(fold.labelled, fitted_on=partition.training(number))
-        for number, fold in enumerate(held_out)
+        for number, fold in enumerate(choice.estimate.folds)
     ]
     return Metrics(
         train=train,
@@ -121,14 +174,48 @@ def _measure(
         folds=[scalar_metrics(fold) for fold in by_fold] or None,
         spread=summarise_folds(by_fold, np.std) if by_fold else None,
         baseline=SplitScores(train=train_baseline, validation=scorer.score_folds(baselines)[0]),
+        new_groups=new_groups.estimate.scores(scorer)[0] if new_groups else None,
+        group_column=new_groups.spec.validation.group if new_groups else None,
     )
 
 
-def _describe(candidate: Validated, is_served: bool) -> Candidate:
-    scores, _ = candidate.manifest.scorer.score_folds(candidate.held_out)
-    return Candidate(
-        type=candidate.spec.model.type,
-        validation=scalar_metrics(scores),
-        seconds=candidate.seconds,
-        served=is_served,
+def _summarise(choice: Choice, scorer: Scorer) -> ValidationSummary:
+    spec, partition = choice.judged[choice.winner][:2]
+    summary = summarise_validation(
+        spec.validation,
+        choice.estimate.rows,
+        has_repeats=partition.repeats == "kept together",
+        is_out_of_fold=get_family(spec.model.type).validates_itself(spec),
     )
+    if not choice.is_by_later_rows:
+        return summary
+    name, title = ("rmse", "RMSE") if spec.task == "regression" else ("log_loss", "log loss")
+    at_random = getattr(choice.candidates[choice.winner].estimate.scores(scorer)[0], name)
+    reason = "since later rows are clearly harder than random ones"
+    if at_random is not None:
+        reason += f", whose {title} is {at_random:.4g}"
+    return summary._replace(sentence=f"{summary.sentence.removesuffix('.')}, {reason}.")
+
+
+def _check_estimate(manifest: Manifest, choice: Choice, metrics: Metrics) -> list[GradfitWarning]:
+    if metrics.validation is None:
+        return []
+    weighted = manifest.with_loss_weights(choice.estimate.pooled.labelled)
+    warnings = check_skill(manifest.scorer, choice.estimate, weighted, metrics.validation)
+    if choice.judged[choice.winner].partition.repeats == "split":
+        warnings.append(_SPLIT_REPEATS)
+    return warnings
+
+
+def _compare(choice: Choice) -> list[Candidate]:
+    return [
+        Candidate(
+            type=judged.spec.model.type,
+            validation=scalar_metrics(judged.estimate.scores(judged.manifest.scorer)[0]),
+            seconds=candidate.seconds,
+            served=index == choice.winner,
+        )
+        for index, (candidate, judged) in enumerate(
+            zip(choice.candidates, choice.judged, strict=True)
+        )
+    ]

@@ -67,6 +67,8 @@ def _inherited_settings(
     if optimizer == "auto" or optimizer != earlier.training.optimizer:
         inherited["training"] = {}
     inherited["training"]["device"] = "auto"
+    # The same rows must be held out as before, and a model of format 1 never adapted its folds.
+    inherited["validation"]["adaptive"] = bool(earlier.validation.adaptive)
     if "validation" in given:
         inherited["validation"] = {}
     elif not same_dataset:
@@ -101,5 +103,6 @@ def _kept_rows_out(spec: JobSpec) -> bool:
 
 def _split_alike(first: JobSpec, second: JobSpec) -> bool:
     """Whether two jobs hold out the same rows of the same table."""
-    splits = [spec.validation.model_dump(exclude={"refit"}) for spec in (first, second)]
-    return first.seed == second.seed and splits[0] == splits[1]
+    splits = [spec.validation.model_dump(exclude={"refit", "adaptive"}) for spec in (first, second)]
+    adapt_alike = bool(first.validation.adaptive) == bool(second.validation.adaptive)
+    return first.seed == second.seed and splits[0] == splits[1] and adapt_alike

@@ -29,9 +29,9 @@ class ModelSettings(Section):
 
     type: Annotated[str, FAMILIES.name_validator()] = Field(
         default="auto",
-        description="`auto` tries both kinds and serves the better. `linear` is logistic or softmax "
-        "regression when classifying, and is the default for a job that sets a penalty, `init`, "
-        "`fit_intercept` or an optimizer, or that holds no rows out",
+        description="`auto` tries both kinds and serves the better. `linear` is logistic or "
+        "softmax regression when classifying, and is the default for a job that sets a penalty, "
+        "`init`, `fit_intercept` or an optimizer, or that holds no rows out",
     )
     loss: Annotated[str, LOSSES.name_validator()] | None = Field(
         default=None,
@@ -53,6 +53,11 @@ class ModelSettings(Section):
     init: float | Literal["random"] | None = Field(
         default=None,
         description="A linear model's starting weights under `sgd`, `adam` and `lbfgs`",
+    )
+    non_negative: bool | None = Field(
+        default=None,
+        description="Predict nothing below 0. `auto` and the default `mlp` turn it on for a target "
+        "that 100 or more rows show to be never negative",
     )
 
     @classmethod
@@ -148,6 +153,11 @@ class ValidationSpec(Section):
     reserve: float = Field(
         default=0.0, ge=0, lt=1, description="The share of rows that the job does not touch at all"
     )
+    adaptive: bool | None = Field(
+        default=None,
+        description="Keep repeated rows together, and also try later rows and new entities. It is "
+        "on unless the job says which rows to hold out",
+    )
 
     @model_validator(mode="after")
     def _check_one_strategy(self) -> Self:
@@ -161,6 +171,12 @@ class ValidationSpec(Section):
     def is_unspecified(self) -> bool:
         """Whether the choice of held-out rows is left to gradfit."""
         return (self.fraction, self.folds, self.dataset_id) == (None, None, None)
+
+    def with_default_adaptive(self) -> Self:
+        """The section with `adaptive` filled in. A group, time or dataset turns it off."""
+        has_own_structure = (self.group, self.time, self.dataset_id) != (None, None, None)
+        adaptive = self.is_unspecified if self.adaptive is None else self.adaptive
+        return self.model_copy(update={"adaptive": adaptive and not has_own_structure})
 
     @property
     def holds_out(self) -> bool:

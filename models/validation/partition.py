@@ -1,6 +1,7 @@
 """The partition of a table's labelled rows into folds, as a planned job asks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,13 @@ from models.data.schema import Column
 from models.data.target import LabelledRows, Target, read_target, relabel
 from models.errors import InvalidInputError
 from models.spec.job import JobSpec
+from models.validation.repeats import find_repeats
 from models.validation.splitters import (
     NO_FOLD,
     FoldArray,
     GroupSplitter,
     RandomSplitter,
+    RepeatSplitter,
     Splitter,
     StratifiedSplitter,
     TimeSplitter,
@@ -35,6 +38,8 @@ class Partition:
     """The number of folds, which is 0 if no row is held out."""
     in_time_order: bool
     """Whether a fold trains only on the rows before it."""
+    repeats: Literal["none", "kept together", "split"] = "none"
+    """What a random division has done with the table's copies of its rows."""
 
     def training(self, number: int = 0) -> LabelledRows:
         """The rows that the fit of fold `number` learns from."""
@@ -68,18 +73,28 @@ def partition_table(
     if known:
         labelled = relabel(labelled, target, known)
         target = known
+    repeats = None
     if validation.group is not None:
         labelled = labelled._replace(groups=_groups(table[validation.group])[labelled.rows])
+    elif validation.time is None and validation.dataset_id is None and validation.fraction != 0:
+        repeats = find_repeats(table, labelled, spec.features or ())
+        if validation.adaptive:
+            labelled = labelled._replace(groups=repeats)
     first_validation_row = table.num_rows - validation_rows
 
     def splitter(part: LabelledRows) -> Splitter:
-        if part.groups is not None:
-            return GroupSplitter(part.groups, spec.seed)
         if validation.time is not None:
             return TimeSplitter(_times(table[validation.time])[part.rows])
+        if part.groups is None:
+            return random_splitter(part.y)
+        if validation.group is not None:
+            return GroupSplitter(part.groups, spec.seed)
+        return RepeatSplitter(part.groups, lambda rows: random_splitter(part.y[rows]))
+
+    def random_splitter(y: FloatArray) -> Splitter:
         if target.classes:
-            return StratifiedSplitter(part.y.astype(np.int64), spec.seed)
-        return RandomSplitter(len(part.rows), spec.seed)
+            return StratifiedSplitter(y.astype(np.int64), spec.seed)
+        return RandomSplitter(len(y), spec.seed)
 
     if validation.reserve:
         # A search relies on these being the very rows that the same `fraction` would hold out.
@@ -100,7 +115,10 @@ def partition_table(
         has_weight = labelled.weights > 0
         labelled = labelled.where(has_weight)
         fold = fold[has_weight]
-    return _checked(target, labelled, fold, spec)
+    partition = _checked(target, labelled, fold, spec)
+    if repeats is None:
+        return partition
+    return replace(partition, repeats="kept together" if validation.adaptive else "split")
 
 
 def _single_fold(held_out: BoolArray) -> FoldArray:

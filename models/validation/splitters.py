@@ -5,6 +5,7 @@ out because importing it would add a second to every start, for a few lines each
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -101,6 +102,23 @@ class GroupSplitter:
         if len(groups) < at_least:
             raise too_few("groups", len(groups), at_least)
         return groups, sizes[groups]
+
+
+@dataclass(frozen=True)
+class RepeatSplitter:
+    """Another splitter, applied to one row of each set of copies. The others go where that goes."""
+
+    groups: IndexArray
+    splitter_of: Callable[[IndexArray], Splitter]
+    """Makes the splitter of the rows at these positions."""
+
+    def hold_out(self, fraction: float) -> BoolArray:
+        _, firsts, group_of_row = np.unique(self.groups, return_index=True, return_inverse=True)
+        return self.splitter_of(firsts).hold_out(fraction)[group_of_row]
+
+    def folds(self, count: int) -> FoldArray:
+        _, firsts, group_of_row = np.unique(self.groups, return_index=True, return_inverse=True)
+        return self.splitter_of(firsts).folds(count)[group_of_row]
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ def plan_validation(
     A model that holds out `inner_folds` while it trains can be validated by those alone. For it,
     the section stays unspecified.
     """
+    requested = requested.with_default_adaptive()
     max_folds = _max_folds(requested, columns, rows)
     if requested.folds and max_folds < requested.folds and not requested.reserve:
         raise too_few("rows, groups or later times", max_folds, requested.folds)
@@ -48,6 +49,7 @@ def plan_validation(
 
 def plan_comparison(requested: ValidationSpec, columns: Profiles, rows: int) -> ValidationSpec:
     """A validation that holds out the same rows for every kind of model."""
+    requested = requested.with_default_adaptive()
     if not requested.is_unspecified:
         if not requested.holds_out:
             raise conflict("Models are compared on held-out rows. Leave validation.fraction out.")

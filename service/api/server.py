@@ -26,6 +26,8 @@ def serve(settings: Settings, with_worker: bool) -> None:
     # uvicorn raises a signal again once it has stopped. SIGTERM must then unwind this function as
     # Ctrl-C does, so that the worker is stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts background jobs with SIGINT ignored, and uvicorn would obey it only once ready.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with _bind(settings) as listener:
         database = Database(settings)
         open_storage(settings)  # This reports a bad setting before any child process starts.

@@ -8,7 +8,7 @@ from service.db.tables import Metric
 
 # The folds of a cross-validation are stored as the splits `fold-01`, `fold-02` and so on.
 _FOLD_PREFIX = "fold-"
-_LABELS = {"positive_class"}
+_LABELS = {"positive_class", "group_column"}
 
 
 def metric_rows(job_id: str, metrics: Metrics) -> list[dict[str, Any]]:
@@ -16,6 +16,8 @@ def metric_rows(job_id: str, metrics: Metrics) -> list[dict[str, Any]]:
     model = metrics.model_dump(mode="json")
     baseline = model.pop("baseline")
     folds = model.pop("folds") or []
+    if group_column := model.pop("group_column"):
+        model["new_groups"]["group_column"] = group_column
     for number, scores in enumerate(folds, start=1):
         model[f"{_FOLD_PREFIX}{number:02}"] = scores
     return [
@@ -58,6 +60,6 @@ def metrics_from_rows(rows: Iterable[Metric]) -> Metrics | None:
         return None
     model = by_predictor["model"]
     folds = [model[split] for split in sorted(model) if split.startswith(_FOLD_PREFIX)]
-    return Metrics.model_validate(
-        {**model, "folds": folds or None, "baseline": by_predictor["baseline"]}
-    )
+    group_column = model.get("new_groups", {}).pop("group_column", None)
+    others = {"folds": folds or None, "baseline": by_predictor["baseline"]}
+    return Metrics.model_validate({**model, **others, "group_column": group_column})

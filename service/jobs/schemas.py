@@ -10,6 +10,7 @@ from models.evaluation.metrics import Candidate, Metrics
 from models.spec.job import JobSpec
 from models.spec.sections import Device
 from models.training.history import MAX_RECORDED_STEPS, MAX_SHOWN_WEIGHTS
+from models.validation.summary import ValidatedBy
 from service.db.pagination import Id, Page, PageQuery
 from service.db.tables import Status
 from service.registry.names import ModelName
@@ -57,6 +58,10 @@ class Outcome(BaseModel):
 
     training_rows: int = Field(description="The rows that the served weights learnt from")
     validation_rows: int
+    validated_by: ValidatedBy | None = Field(
+        default=None, description="How the held-out rows were chosen"
+    )
+    validation_summary: str | None = Field(default=None, description="The same, in a sentence")
     best_epoch: int | None = Field(description="The epoch that early stopping restored")
     comparison: list[Candidate] | None = Field(default=None, description="What `auto` compared")
 

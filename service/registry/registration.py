@@ -36,6 +36,8 @@ def make_card(job: Job, dataset: DatasetRead, trained: TrainedModel) -> Card:
     return Card(
         lineage=Lineage(job_id=job.id, dataset=DatasetSummary(**dict(dataset))),
         metrics=trained.metrics,
+        validated_by=trained.validated_by,
+        validation_summary=trained.validation_summary,
         comparison=trained.comparison,
         importance=sorted(importance, key=lambda entry: entry.value, reverse=True),
         warnings=[*trained.warnings, *job.warnings],

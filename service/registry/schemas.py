@@ -11,6 +11,7 @@ from models.evaluation.equations import Coefficient
 from models.evaluation.metrics import Candidate, Metrics
 from models.spec.job import JobSpec
 from models.spec.sections import Task
+from models.validation.summary import ValidatedBy
 from service.datasets.schemas import DatasetSummary
 from service.db.pagination import PageQuery
 from service.ingest import Parsing
@@ -84,6 +85,10 @@ class Card(BaseModel, allow_inf_nan=False):
         "coefficients refer to",
     )
     metrics: Metrics
+    validated_by: ValidatedBy | None = Field(
+        default=None, description="How the held-out rows were chosen"
+    )
+    validation_summary: str | None = Field(default=None, description="The same, in a sentence")
     comparison: list[Candidate] | None = Field(default=None, description="What `auto` compared")
     importance: list[Importance] = Field(
         description="Each column's share of the variation in the contributions, largest first"

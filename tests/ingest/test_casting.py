@@ -68,14 +68,12 @@ def as_csv(rows):
 def json_reader(uploaded):
     """The reader of a model that has every column as an input, and has seen every level."""
     columns = uploaded.summary.columns
-    categories = [
-        SimpleNamespace(
-            column=column.name, part=None, code_of=dict.fromkeys(uploaded.values[column.name])
-        )
+    levels = {
+        column.name: dict.fromkeys(uploaded.values[column.name])
         for column in columns
         if column.type in ("category", "boolean")
-    ]
-    return JsonReader(SimpleNamespace(inputs=columns, categories=categories), math.inf)
+    }
+    return JsonReader(SimpleNamespace(inputs=columns, known_levels=levels), math.inf)
 
 
 def read_json(uploaded, rows=None, columns=None):

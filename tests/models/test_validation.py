@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 from models.data.target import LabelledRows
 from models.errors import InvalidInputError
+from models.evaluation.estimate import Estimate
 from models.evaluation.scoring import Predictions
 from models.families.auto.selection import select_best
 from models.validation.splitters import NO_FOLD, GroupSplitter, TimeSplitter
@@ -82,7 +83,9 @@ def test_each_period_is_strictly_later_than_the_one_before(times, count):
         assert times[fold == number].max() < times[fold == number + 1].min()
 
 
-@pytest.mark.parametrize("validation", [{}, {"folds": 3}, {"fraction": 0.3}], ids=str)
+@pytest.mark.parametrize(
+    "validation", [{"adaptive": False}, {"folds": 3}, {"fraction": 0.3}], ids=str
+)
 def test_repeated_customers_do_not_flatter_a_grouped_score(validation):
     random = np.random.default_rng(0)
     customers = pd.DataFrame(random.normal(size=(60, 4)), columns=["a", "b", "c", "y"])
@@ -169,10 +172,10 @@ def test_choosing_among_guesses_does_not_flatter_the_estimate(folds):
     reported, winners = [], []
     for _ in range(150):
         guesses = random.normal(size=(8, folds, 40 // folds, 1))
-        candidates = [[Predictions(labelled, fold) for fold in guess] for guess in guesses]
-        winner, held_out = select_best(manifest, candidates)
-        reported.append(manifest.scorer.score_folds(held_out)[0].mse)
-        winners.append(manifest.scorer.score_folds(candidates[winner])[0].mse)
+        candidates = [Estimate([Predictions(labelled, fold) for fold in g]) for g in guesses]
+        winner, estimate = select_best(manifest, candidates)
+        reported.append(estimate.scores(manifest.scorer)[0].mse)
+        winners.append(candidates[winner].scores(manifest.scorer)[0].mse)
     assert np.mean(winners) < 0.8
     assert np.mean(reported) == pytest.approx(1, abs=0.06)
 

@@ -6,16 +6,20 @@ from torch import Tensor
 
 from models.data.schema import Profiles
 from models.errors import conflict
-from models.evaluation.scoring import Predictions
+from models.evaluation.estimate import Estimate
 from models.families.auto.selection import select_best
 from models.families.base import ModelFamily, Selection, get_family
 from models.families.fitting import FitResult, FitTask
-from models.families.planning import Plan
+from models.families.planning import Plan, Planner
 from models.network import Network
 from models.predictor import Manifest
 from models.spec.job import JobSpec, family_fields
 from models.spec.sections import Device, TrainingSpec
-from models.validation.strategy import plan_comparison
+from models.validation.strategy import MIN_ROWS_TO_VALIDATE, plan_comparison
+
+MIN_ROWS_TO_CHOOSE = MIN_ROWS_TO_VALIDATE
+# With fewer rows than this for each column, least squares overfits without a penalty.
+MIN_ROWS_PER_COLUMN = 20
 
 
 class AutoFamily(ModelFamily):
@@ -35,27 +39,27 @@ class AutoFamily(ModelFamily):
             raise conflict(
                 'model.type "auto" picks its own optimizers. Leave training.optimizer out.'
             )
-        validation = plan_comparison(spec.validation, columns, rows)
-        spec = spec.model_copy(update={"validation": validation})
+        plan_comparison(spec.validation, columns, rows)  # raises if no rows are held out
+        if rows < MIN_ROWS_TO_CHOOSE:
+            return get_family("linear").plan(_linear(spec, columns, rows), columns, rows)
+        spec = spec.model_copy(update={"validation": spec.validation.with_default_adaptive()})
         self.candidates(spec, columns, rows)  # so that a conflict is found at submission
         return Plan(spec, [])
 
     def candidates(self, spec: JobSpec, columns: Profiles, rows: int) -> list[JobSpec]:
-        linear = spec.updated("model", type="linear")
-        linear = linear.model_copy(update={"training": TrainingSpec(device=spec.training.device)})
-        if spec.task == "regression" and spec.model.l2 is None:
-            linear = linear.updated("model", l2="auto")
+        """The simplest first. The network is fitted once if its own folds can validate it."""
+        comparison = {"validation": plan_comparison(spec.validation, columns, rows)}
         network = spec.updated("model", type="mlp", l1=0.0, l2=None)
-        return [
-            get_family(candidate.model.type).plan(candidate, columns, rows).spec
-            for candidate in (linear, network)
-        ]
+        if not get_family("mlp").validates_itself(_planned(network, columns, rows)):
+            network = network.model_copy(update=comparison)
+        linear = _linear(spec, columns, rows).model_copy(update=comparison)
+        return [_planned(candidate, columns, rows) for candidate in (linear, network)]
 
     def useful_gpus(self, spec: JobSpec, cells: int) -> Sequence[Device]:
         # The network takes most of the time, but the linear model cannot do without float64.
         return [gpu for gpu in get_family("mlp").useful_gpus(spec, cells) if gpu != "mps"]
 
-    def select(self, manifest: Manifest, candidates: Sequence[list[Predictions]]) -> Selection:
+    def select(self, manifest: Manifest, candidates: Sequence[Estimate]) -> Selection:
         return select_best(manifest, candidates)
 
     def fit(self, task: FitTask) -> FitResult:
@@ -71,3 +75,18 @@ def _implies_linear(spec: JobSpec) -> bool:
     linear_settings = {"l1", "l2", "init", *family_fields("linear")}
     names_an_optimizer = "optimizer" in spec.training.model_fields_set
     return bool(given & linear_settings) or names_an_optimizer or spec.validation.fraction == 0
+
+
+def _linear(spec: JobSpec, columns: Profiles, rows: int) -> JobSpec:
+    """The linear candidate, which takes none of the job's training settings but the device."""
+    linear = spec.model_copy(update={"training": TrainingSpec(device=spec.training.device)})
+    planner = Planner(linear.updated("model", type="linear"), columns, rows)
+    is_wide = MIN_ROWS_TO_CHOOSE <= rows < MIN_ROWS_PER_COLUMN * len(planner.inputs)
+    if is_wide and spec.task == "regression":
+        planner.default("model", l2="auto")
+    planner.plan_non_negative()
+    return planner.spec
+
+
+def _planned(spec: JobSpec, columns: Profiles, rows: int) -> JobSpec:
+    return get_family(spec.model.type).plan(spec, columns, rows).spec

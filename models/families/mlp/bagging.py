@@ -11,6 +11,7 @@ from torch import Tensor
 from models.data.arrays import IndexArray, MatrixBuilder
 from models.data.tensors import EncodedRows
 from models.families.mlp.ensemble import EnsembleNetwork
+from models.spec.job import JobSpec
 from models.training.losses import Loss, constant_outputs
 from models.training.objective import Objective
 from models.validation.splitters import GroupSplitter, round_robin_folds
@@ -20,17 +21,37 @@ from models.validation.splitters import GroupSplitter, round_robin_folds
 MAX_NOISE = 0.5
 NOISE_MOMENTUM = 0.9
 SAMPLE_ROWS = 50_000
+# How many rows are held out by two members.
+MIN_PAIRED_ROWS = 100
+MAX_PAIRED_ROWS = 2000
+MAX_PAIRED_SHARE = 0.3
 
 
 def with_folds(
-    rows: EncodedRows, groups: IndexArray | None, members: int, seed: int
+    rows: EncodedRows, groups: IndexArray | None, spec: JobSpec, members: int
 ) -> EncodedRows:
-    """Give each row a fold: by group if every member can have one, and else by the target."""
-    if groups is not None and np.count_nonzero(np.bincount(groups)) >= members:
-        fold = GroupSplitter(groups, seed).folds(members)
+    """Name the two members that hold each row out, which for most rows are one and the same.
+
+    A few rows are held out by two different members, to measure what averaging members gains.
+    """
+    y = rows.target[:, 0].cpu().numpy()
+    if groups is None or np.count_nonzero(np.bincount(groups)) < members:
+        groups = np.arange(len(rows))
+    _, firsts, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    if spec.validation.group is not None and len(firsts) < len(rows):
+        first = GroupSplitter(groups, spec.seed).folds(members)
     else:
-        fold = round_robin_folds(len(rows), members, seed, rows.target[:, 0].cpu().numpy())
-    return replace(rows, fold=torch.from_numpy(fold)[:, None].to(rows.target.device))
+        first = round_robin_folds(len(firsts), members, spec.seed, y[firsts])[group_of_row]
+
+    second = first
+    if spec.validation.is_unspecified and members > 2:
+        random = np.random.default_rng(spec.seed)
+        wanted = np.clip(len(rows) / members, MIN_PAIRED_ROWS, MAX_PAIRED_ROWS)
+        is_paired = random.random(len(firsts)) < min(wanted / len(rows), MAX_PAIRED_SHARE)
+        offset = random.integers(1, members, len(firsts)) * is_paired
+        second = ((first + offset[group_of_row]) % members).astype(np.int8)
+    fold = torch.from_numpy(np.column_stack([first, second]))
+    return replace(rows, fold=fold.to(rows.target.device))
 
 
 class BaggingObjective(Objective):
@@ -67,7 +88,8 @@ class BaggingObjective(Objective):
     def summed_loss(self, block: EncodedRows) -> Tensor:
         assert block.fold is not None
         members = self.network.members
-        weight = block.weigh(block.fold.ne(self._members) * (members / (members - 1)))
+        trains = block.fold.ne(self._members).all(-1, keepdim=True)
+        weight = block.weigh(trains * (members / (members - 1)))
         outputs = self.network.member_outputs(block.numbers, block.codes)
         return (self.loss.value(outputs, block.target) * weight).sum()
 
@@ -91,6 +113,21 @@ class BaggingObjective(Objective):
         for indexes, _, block_outputs in self._out_of_fold_blocks():
             outputs[indexes.numpy()] = block_outputs.cpu().numpy()
         return torch.from_numpy(outputs)
+
+    @torch.no_grad()
+    def paired_outputs(self) -> tuple[IndexArray, Tensor]:
+        """The rows that two members held out, and (2, rows, outputs) for those two members."""
+        assert self._rows.fold is not None
+        fold = self._rows.fold.cpu()
+        indexes = (fold[:, 0] != fold[:, 1]).nonzero()[:, 0]
+        outputs = []
+        for block in self._rows.take(indexes).blocks(self.network.block_rows):
+            assert block.fold is not None
+            holders = block.fold.T.long()[..., None].expand(-1, -1, self.loss.outputs)
+            outputs.append(
+                self.network.member_outputs(block.numbers, block.codes).gather(0, holders)
+            )
+        return indexes.numpy(), torch.cat(outputs, 1)
 
     def _out_of_fold_blocks(self) -> Iterator[tuple[Tensor, EncodedRows, Tensor]]:
         """Blocks of every member's own fold: the rows' indexes, the rows and the outputs."""

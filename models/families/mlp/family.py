@@ -43,6 +43,8 @@ class MlpFamily(ModelFamily):
         members = _plan_members(planner)
         recipe = (ensemble_recipe if members > 1 else plain_recipe)(planner.served_rows)
         descent.check_optimizer(planner)
+        if members > 1:
+            planner.plan_non_negative()
         if planner.spec.model.l2 == "auto":
             raise conflict('l2 "auto" is for linear models. Give an mlp a number.')
         if planner.spec.model.init == "random":

@@ -4,11 +4,16 @@ import copy
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
 import torch
 
-from models.data.arrays import rows_per_block
+from models.data.arrays import FloatArray, rows_per_block
+from models.data.target import LabelledRows
 from models.data.tensors import EncodedRows
 from models.errors import GradfitWarning
+from models.evaluation.estimate import MEAN_LOSSES
+from models.evaluation.metrics import scalar_metrics
+from models.evaluation.scoring import Predictions
 from models.families import descent
 from models.families.fitting import FitResult, FitTask, check_size
 from models.families.linear.newton import solve_roughly
@@ -83,7 +88,7 @@ def fit_ensemble(task: FitTask) -> FitResult:
         copy.deepcopy(start.basis) if isinstance(start, EnsembleNetwork) else fit_basis(training)
     )
     network = _initial_network(task, lambda: build_ensemble(manifest, basis))
-    training = with_folds(training, task.training.groups, network.members, spec.seed)
+    training = with_folds(training, task.training.groups, spec, network.members)
     bagging = BaggingObjective(network, manifest.loss, training)
     if start is None:
         bagging.initialise_network()
@@ -106,15 +111,58 @@ def fit_ensemble(task: FitTask) -> FitResult:
     descent.descend(loop, bagging, training, spec, diagnostics, optimizers)
     warnings = _check_converged(loop, manifest, training, diagnostics)
 
-    outputs = _out_of_fold_outputs(bagging, loop) if validates_itself else None
-    predictor = _as_predictor(manifest, network)
     out_of_fold = None
-    if outputs is not None:
-        blocks = torch.split(outputs, rows_per_block(manifest.loss.outputs))
-        out_of_fold = predictor.predictions_from(blocks, len(training))
+    pessimism: dict[str, float] = {}
+    if validates_itself:
+        # A member that had chosen its own epoch by a small fold would look better there than it is.
+        # So the members are scored as they were at the one epoch that was best on average.
+        if loop.early_stopper:
+            loop.early_stopper.at_best_epoch.restore()
+        out_of_fold, pessimism = _validate_by_members(bagging, manifest, task.training)
+        if loop.early_stopper:
+            loop.early_stopper.served.restore()
     return FitResult(
-        predictor, training, validation, out_of_fold, warnings=warnings, best_epoch=loop.best_epoch
+        _as_predictor(manifest, network),
+        training,
+        validation,
+        out_of_fold,
+        pessimism,
+        warnings=warnings,
+        best_epoch=loop.best_epoch,
     )
+
+
+def _validate_by_members(
+    bagging: BaggingObjective, manifest: Manifest, labelled: LabelledRows
+) -> tuple[FloatArray, dict[str, float]]:
+    """Each row's prediction by the member that held it out, and how much averaging improves on it.
+
+    Averaging m members removes the share 1 - 1/m of the loss that their disagreement causes. The
+    rows that two members held out show half of that loss, without any member having seen them.
+    """
+    predictor = Predictor(manifest, bagging.network)
+    blocks = torch.split(bagging.out_of_fold_outputs(), rows_per_block(manifest.loss.outputs))
+    out_of_fold = predictor.predictions_from(blocks, len(labelled.rows))
+    indexes, pair = bagging.paired_outputs()
+    if not len(indexes):
+        return out_of_fold, {}
+
+    paired = labelled.where(np.isin(np.arange(len(labelled.rows)), indexes))
+    first, second, averaged = (
+        scalar_metrics(
+            manifest.scorer.score(
+                Predictions(paired, predictor.predictions_from([outputs], len(indexes)))
+            )
+        )
+        for outputs in (pair[0], pair[1], pair.mean(0))
+    )
+    pessimism = {}
+    for name in MEAN_LOSSES:
+        alone, other, together = first.get(name), second.get(name), averaged.get(name)
+        if alone is not None and other is not None and together is not None:
+            gain_of_two = max((alone + other) / 2 - together, 0.0)
+            pessimism[name] = 2 * gain_of_two * (1 - 1 / bagging.network.members)
+    return out_of_fold, pessimism
 
 
 def _initial_network(task: FitTask, build: Callable[[], NetworkType]) -> NetworkType:
@@ -125,19 +173,6 @@ def _initial_network(task: FitTask, build: Callable[[], NetworkType]) -> Network
     if task.warm_start:
         network.load_state_dict(task.warm_start.state_dict())
     return network.to(task.device)
-
-
-def _out_of_fold_outputs(bagging: BaggingObjective, loop: TrainingLoop) -> torch.Tensor:
-    """The members' outputs on their own folds, all at the one epoch that was best on average.
-
-    A member that had chosen its own epoch by a small fold would look better there than it is.
-    """
-    if loop.early_stopper is None:
-        return bagging.out_of_fold_outputs()
-    loop.early_stopper.at_best_epoch.restore()
-    outputs = bagging.out_of_fold_outputs()
-    loop.early_stopper.served.restore()
-    return outputs
 
 
 def _as_predictor(manifest: Manifest, network: MlpNetwork) -> Predictor:

@@ -29,7 +29,7 @@ def find_leakage(
     if len(rows) < MIN_ROWS or y.min() == y.max():
         return []
     batch = batch_from_rows(table, preprocessor.inputs, rows)
-    numbers, codes, _ = preprocessor.transform(batch)
+    numbers, codes, *_ = preprocessor.transform(batch)
 
     number_columns = [column.name for column in preprocessor.inputs if column.type == "number"]
     by_number = [

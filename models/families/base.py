@@ -109,7 +109,7 @@ class ModelFamily(ABC):
 
     def encoding_options(self, spec: JobSpec) -> EncodingOptions:
         """How the features should be encoded."""
-        return EncodingOptions(spec.preprocessing.scaling, spec.preprocessing.min_level_rows or 1)
+        return EncodingOptions(spec)
 
     def target_transform(self, spec: JobSpec, y: FloatArray) -> TargetTransform:
         """The transform to learn the target in, fitted on its training values `y`."""

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from models.data.names import names_a_signed_quantity
-from models.data.schema import ColumnProfile, Profiles
-from models.errors import GradfitWarning, conflict
+from models.data.schema import ColumnProfile, Profiles, find_column
+from models.errors import GradfitWarning, conflict, quote_names
 from models.plugins import FAMILIES, LOSSES
 from models.spec.job import JobSpec, SectionName, family_fields
 from models.training.losses import DEFAULT_LOSSES
@@ -99,6 +99,24 @@ class Planner:
             self.ignore("model", foreign, f'model.type is "{family}", not "{other}"')
         min_level_rows = 2 if self.rows >= MIN_ROWS_TO_POOL_LEVELS else 1
         self.default("preprocessing", min_level_rows=min_level_rows)
+        self._plan_number_levels()
+
+    def _plan_number_levels(self) -> None:
+        names = self.spec.preprocessing.also_as_levels
+        if not names:
+            return
+        for name in names:
+            column = find_column(self.columns, name, "preprocessing.also_as_levels")
+            if column.type != "number":
+                raise conflict(
+                    f"preprocessing.also_as_levels is for number columns, and {name!r} is a "
+                    f"{column.type} column. Leave it out."
+                )
+        features = self.spec.features or ()
+        if unused := [name for name in names if name not in features]:
+            message = f"Ignored {quote_names(unused)} in also_as_levels: not among the features."
+            self.warnings.append(GradfitWarning(code="unused_setting", message=message))
+            self.set("preprocessing", also_as_levels=[name for name in names if name in features])
 
     def _plan_loss(self) -> None:
         task = self.spec.task

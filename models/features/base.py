@@ -15,6 +15,7 @@ from models.data.arrays import FloatArray, IndexArray
 from models.data.batch import InputBatch, Level, Values
 from models.data.schema import Column, label_text
 from models.errors import GradfitWarning, InvalidInputError
+from models.spec.job import JobSpec
 from models.spec.sections import Scaling
 
 # The code of a level that training never saw.
@@ -31,12 +32,18 @@ Codes: TypeAlias = list[int] | IndexArray
 class EncodingOptions(NamedTuple):
     """What a job and its model family ask of the encoders."""
 
-    scaling: Scaling
-    min_level_rows: int
+    spec: JobSpec
+    """The planned job."""
     centre: bool = True
     """Whether numbers may be shifted as well as scaled."""
-    missing_indicators: bool = False
-    """Whether a number with gaps also gets a 0/1 feature that marks them."""
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.spec.preprocessing.scaling
+
+    @property
+    def min_level_rows(self) -> int:
+        return self.spec.preprocessing.min_level_rows or 1
 
 
 class NumericFeature(NamedTuple):
@@ -51,6 +58,10 @@ class NumericFeature(NamedTuple):
     """Its encoded value in the row that explanations compare with."""
     is_indicator: bool = False
     """It marks missing values. Such features come after all the others."""
+    is_blank: bool = False
+    """It is always 0, since its column tells rows apart only by its gaps."""
+    had_outliers: bool = False
+    """Its column had outliers among the training rows."""
 
 
 class Vocabulary(BaseModel, frozen=True):
@@ -69,14 +80,20 @@ class Vocabulary(BaseModel, frozen=True):
         cls, column: str, values: pa.ChunkedArray, min_rows: int, part: str | None = None
     ) -> Self:
         """Collect the levels of `values`, and pool those with fewer than `min_rows` rows."""
+        levels, pooled = cls.count_levels(values, min_rows)
+        return cls(column=column, part=part, levels=levels, pooled=pooled)
+
+    @staticmethod
+    def count_levels(values: pa.ChunkedArray, min_rows: int) -> tuple[list[Any], list[Any]]:
+        """The values that get a code of their own, in order, and those that are pooled."""
         counted = pa.Table.from_struct_array(pc.value_counts(values))
         counted = counted.sort_by([("counts", "descending"), ("values", "ascending")])
         common = min(int((counted["counts"].to_numpy() >= min_rows).sum()), MAX_LEVELS)
-        levels: list[Level] = counted["values"][: common + MAX_POOLED_LEVELS].to_pylist()
+        levels = counted["values"][: common + MAX_POOLED_LEVELS].to_pylist()
         if len(levels) == common + 1:
             common += 1  # a pool of one level is that level
         ordered = sorted(levels[:common], key=lambda level: (level is None, level))
-        return cls(column=column, part=part, levels=ordered, pooled=levels[common:])
+        return ordered, levels[common:]
 
     @property
     def size(self) -> int:
@@ -198,6 +215,10 @@ class FeatureEncoder(BaseModel, ABC, frozen=True, allow_inf_nan=False):
     def encode_levels(self, batch: InputBatch, warnings: list[GradfitWarning]) -> list[Codes]:
         """The codes of each categorical feature, from its vocabulary's `encode`."""
         return []
+
+    def extrapolation(self, batch: InputBatch, warnings: list[GradfitWarning]) -> FloatArray | None:
+        """`Features.extrapolation` for its own columns, with a warning for each that is beyond."""
+        return None
 
     def to_onnx(self, graph: OnnxGraph) -> OnnxFeatures:
         """Add the same encoding to an ONNX graph."""

@@ -84,8 +84,14 @@ class DatetimeEncoder(FeatureEncoder, frozen=True):
         return self.parts
 
     def encode_numbers(self, batch: InputBatch, warnings: list[GradfitWarning]) -> FloatArray:
+        return self.trend.encode_numbers(self._as_days(batch), warnings)
+
+    def extrapolation(self, batch: InputBatch, warnings: list[GradfitWarning]) -> FloatArray | None:
+        return self.trend.extrapolation(self._as_days(batch), warnings, are_dates=True)
+
+    def _as_days(self, batch: InputBatch) -> InputBatch:
         days = [as_floats(batch.others[scaler.column]) for scaler in self.trend.scalers]
-        return self.trend.encode_numbers(InputBatch(np.column_stack(days), {}), warnings)
+        return InputBatch(np.column_stack(days), {})
 
     def encode_levels(self, batch: InputBatch, warnings: list[GradfitWarning]) -> list[Codes]:
         features = []

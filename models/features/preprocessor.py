@@ -36,6 +36,9 @@ class Features(NamedTuple):
     codes: IndexArray
     """(rows, categorical features). The levels of all features are numbered in one sequence."""
     warnings: list[GradfitWarning]
+    extrapolation: FloatArray | None = None
+    """For each row, how far its farthest out-of-range cell is beyond the training range, in
+    widths of that range, or 0 if it has none. None if no row has any."""
 
 
 def feature_kind(column: Column) -> str | None:
@@ -110,7 +113,9 @@ class Preprocessor(BaseModel, frozen=True):
     @cached_property
     def known_levels(self) -> dict[str, dict[Level, int]]:
         """For each input column whose values are levels, the code of each one seen in training."""
-        return {v.column: v.code_of for v in self.vocabularies if v.part is None}
+        numbers = {column.name for column in self.inputs if column.type == "number"}
+        whole_values = (v for v in self.vocabularies if v.part is None)
+        return {v.column: v.code_of for v in whole_values if v.column not in numbers}
 
     @cached_property
     def feature_inputs(self) -> list[int]:
@@ -135,7 +140,12 @@ class Preprocessor(BaseModel, frozen=True):
         warnings: list[GradfitWarning] = []
         numbers = self.encode_numbers(batch, warnings)
         codes = self.encode_levels(batch, warnings)
-        return Features(numbers, codes, warnings[:MAX_REPORTED])
+        extrapolation = None
+        for step in self._numeric_steps:
+            found = step.encoder.extrapolation(step.select(batch), warnings)
+            if found is not None:
+                extrapolation = found if extrapolation is None else np.maximum(extrapolation, found)
+        return Features(numbers, codes, warnings[:MAX_REPORTED], extrapolation)
 
     def encode_numbers(self, batch: InputBatch, warnings: list[GradfitWarning]) -> FloatArray:
         """The numeric features alone, for which the batch needs only `numeric_inputs`."""

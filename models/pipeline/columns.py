@@ -1,10 +1,13 @@
 """Choosing a job's task and features from its table's profile."""
 
+import numpy as np
+
 from models.data.positive_class import default_positive_class, find_positive_class, not_binary
 from models.data.schema import ColumnProfile, Label, Profiles, find_column
 from models.data.target import as_labels, class_weights
 from models.errors import GradfitWarning, InvalidInputError, conflict, quote_names
 from models.features.preprocessor import feature_kind
+from models.features.rounding import is_constant
 from models.plugins import LOSSES
 from models.spec.job import JobSpec
 from models.spec.sections import Task
@@ -163,13 +166,19 @@ def _named_features(
 def _why_useless(column: ColumnProfile) -> str | None:
     if column.distinct == 0:
         return "empty"
-    # A blank is a level of its own, so one word beside blanks still tells rows apart.
-    has_blank_level = column.missing > 0 and column.type in ("category", "boolean")
-    if column.distinct == 1 and not has_blank_level:
+    # A gap is a signal, so one value beside blanks still tells rows apart.
+    if _has_one_value(column) and not column.missing:
         return "constant"
     if column.identifier:
         return "identifier"
     return "free text" if feature_kind(column) is None else None
+
+
+def _has_one_value(column: ColumnProfile) -> bool:
+    if column.type != "number" or not column.top:
+        return column.distinct == 1
+    values = [column.min, column.max, *(top.value for top in column.top)]
+    return is_constant(np.sort(np.array(values, np.float64)))
 
 
 def _largest_magnitude(column: ColumnProfile) -> float:

@@ -79,6 +79,12 @@ class PreprocessingSpec(Section):
     min_level_rows: Annotated[int, Field(ge=1, le=10**9)] | None = Field(
         default=None, description="Category levels with fewer training rows share one weight"
     )
+    also_as_levels: list[str] | None = Field(
+        default=None, description="Number columns whose values are also the levels of a category"
+    )
+    outliers: Literal["keep", "ignore"] | None = Field(
+        default=None, description="Whether the fit learns from cells far from all the others"
+    )
 
 
 class EarlyStopping(Section):

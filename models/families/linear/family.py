@@ -35,6 +35,7 @@ class LinearFamily(ModelFamily):
     def fill_defaults(self, planner: Planner) -> None:
         optimizer = planner.spec.training.optimizer
         planner.plan_validation(refits_cheaply=optimizer == "auto")
+        planner.default("preprocessing", outliers="keep")
         descent.check_optimizer(planner)
         if optimizer == "auto":
             planner.set("model", init=None)  # the optimum is the same from any start
@@ -86,4 +87,7 @@ def _default_l2(planner: Planner) -> float | str:
         return 1 / planner.served_rows  # scikit-learn's C=1
     # Plain least squares is what users expect, but it overfits rare levels and wide tables.
     is_numeric = all(column.type == "number" for column in planner.inputs)
-    return 0.0 if is_numeric and planner.served_rows > len(planner.inputs) else "auto"
+    has_levels = not is_numeric or planner.spec.preprocessing.also_as_levels
+    indicators = sum(column.missing > 0 for column in planner.inputs)
+    is_wide = planner.served_rows <= len(planner.inputs) + indicators
+    return "auto" if has_levels or is_wide else 0.0

@@ -6,11 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.data.target import LabelledRows, loss_weights
+from models.data.target import LabelledRows
 from models.data.tensors import EncodedRows, to_host
 from models.errors import GradfitWarning
 from models.families.descent import descend, stopped_on_purpose
-from models.families.fitting import FitResult, FitTask, RowEncoder, check_size
+from models.families.fitting import (
+    FitResult,
+    FitTask,
+    RowEncoder,
+    check_size,
+    row_weights,
+    warn_of_outliers,
+)
 from models.families.linear.inference import Inference, describe, infer_at_optimum
 from models.families.linear.least_squares import (
     LeastSquaresEncoder,
@@ -63,27 +70,33 @@ def fit_linear(task: FitTask) -> FitResult:
         return _fit_with_quick_refit(task, task.validation)
     training, validation = task.encode(_row_encoder(task))
     manifest = _resolve_hyperparameters(task.manifest, training)
-    return _LinearFit(manifest, training, validation, task.callback, _start(task)).run()
+    result = _LinearFit(manifest, training, validation, task.callback, _start(task)).run()
+    return _with_outlier_warnings(result, task)
+
+
+def _with_outlier_warnings(result: FitResult, task: FitTask) -> FitResult:
+    return replace(result, warnings=warn_of_outliers(task.table, task.manifest) + result.warnings)
 
 
 def _fit_with_quick_refit(task: FitTask, held_out: LabelledRows) -> FitResult:
     """Encode a long table once for both fits. The second reuses the first one's Gram matrices."""
     both = LabelledRows.concatenate([task.training, held_out])
     count = len(task.training.rows)
-    weights = loss_weights(both, task.manifest.target, task.manifest.spec, both)
+    weights = row_weights(task.table, task.manifest, both, both)
     all_rows = _row_encoder(task).encode(both, weights)
     training = all_rows[:count].with_weights(task.weights(task.training))
     validation = all_rows[count:].with_weights(task.weights(held_out))
     manifest = _resolve_hyperparameters(task.manifest, training)
     first = _LinearFit(manifest, training, validation, task.callback, task.warm_start)
-    result = first.run()
+    result = _with_outlier_warnings(first.run(), task)
     if (validation.codes == validation.levels).any():
         return result  # the refit needs a new preprocessor, to learn the held-out rows' new levels
 
     def refit(callback: Callback) -> tuple[LabelledRows, FitResult]:
         held_out_share = float(np.average(np.arange(len(all_rows)) >= count, weights=both.weights))
         statistics = first.merged_statistics(held_out_share)
-        return both, _LinearFit(manifest, all_rows, None, callback, first.network, statistics).run()
+        second = _LinearFit(manifest, all_rows, None, callback, first.network, statistics)
+        return both, _with_outlier_warnings(second.run(), task)
 
     return replace(result, quick_refit=refit)
 

@@ -159,7 +159,13 @@ def _collinear(
     problem: LinearProblem, inverse: InverseFactor, preprocessor: Preprocessor
 ) -> list[GradfitWarning]:
     is_collinear = (inverse.undetermined & (problem.free[:, 0] > 0))[:-1].tolist()
-    names = list(compress(preprocessor.feature_names(), is_collinear))
+    # Columns are often missing together, and the weights of their gaps are of no interest.
+    gaps = {f.name for f in preprocessor.numeric_features if f.is_indicator or f.is_blank}
+    for vocabulary in preprocessor.vocabularies:
+        if None in vocabulary.levels:
+            gaps.add(vocabulary.names()[vocabulary.code_of[None]])
+    collinear = compress(preprocessor.feature_names(), is_collinear)
+    names = [name for name in collinear if name not in gaps]
     if not names:
         return []
     message = (

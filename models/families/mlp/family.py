@@ -16,7 +16,6 @@ from models.families.mlp.fit import build_ensemble, build_plain, fit_ensemble, f
 from models.families.mlp.recipes import DEFAULT_MEMBERS, Recipe, ensemble_recipe, plain_recipe
 from models.families.mlp.settings import MlpSettings
 from models.families.planning import Planner
-from models.features.base import EncodingOptions
 from models.network import Network
 from models.plugins import LOSSES
 from models.predictor import Manifest
@@ -89,9 +88,6 @@ class MlpFamily(ModelFamily):
 
     def has_inner_folds(self, spec: JobSpec) -> bool:
         return _is_ensemble(spec)
-
-    def encoding_options(self, spec: JobSpec) -> EncodingOptions:
-        return super().encoding_options(spec)._replace(missing_indicators=_is_ensemble(spec))
 
     def target_transform(self, spec: JobSpec, y: FloatArray) -> TargetTransform:
         """A network learns a standardised target far better, if its loss allows one."""

@@ -16,7 +16,9 @@ NUMBER_MARGIN = 1.0
 DATE_MARGIN = 1.5
 # A light tail ends within this many times the distance from the median to the ninth decile.
 LIGHT_TAIL_LENGTH = 3
-MAX_TAIL_WEIGHT = 4
+# A tail's weight grows more slowly than its length, so that a value in the wrong units stands out.
+TAIL_EXPONENT = 0.6
+MAX_TAIL_WEIGHT = 10
 # The share of a constant by which a value may differ from it, and still be that constant.
 CONSTANT_TOLERANCE = 1e-6
 
@@ -62,8 +64,8 @@ def tail_weight(ordered: FloatArray, end: float | FloatArray) -> FloatArray:
     median = ordered[len(ordered) // 2]
     ninth_decile = ordered[9 * (len(ordered) - 1) // 10]
     with np.errstate(all="ignore"):
-        weight = (end - median) / (LIGHT_TAIL_LENGTH * (ninth_decile - median))
-    return np.asarray(np.fmin(np.fmax(weight, 1), MAX_TAIL_WEIGHT))
+        length = (end - median) / (LIGHT_TAIL_LENGTH * (ninth_decile - median))
+    return np.asarray(np.fmin(np.fmax(length, 1) ** TAIL_EXPONENT, MAX_TAIL_WEIGHT))
 
 
 class RangeCheck(NamedTuple):

@@ -74,7 +74,7 @@ def test_statistics_taken_in_runs_are_those_of_the_whole_column(scaling):
     column = (x.x0 + np.linspace(0, 1e3, ROWS)).mask(random.random(ROWS) < 0.01)
     column[:66_000] = np.nan
     job = {"preprocessing": {"scaling": scaling}, "validation": ALL_ROWS}
-    (feature,) = Fitted(
+    feature, _indicator = Fitted(
         {"x": column, "y": signal}, **job
     ).predictor.manifest.preprocessor.numeric_features
     full = column.fillna(column.mean())

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import preprocessing as reference
+from sklearn.impute import MissingIndicator
 from sklearn.model_selection import train_test_split
 
 from models.data.batch import batch_from_rows, batch_from_table
@@ -62,6 +63,7 @@ def test_imputation_and_scaling_see_only_the_training_rows(scaling, scaler):
     )
     training, _ = train_test_split(x, test_size=0.5, random_state=0)
     expected = scaler().fit(training.fillna(training.mean())).transform(x.fillna(training.mean()))
+    expected = np.column_stack([expected, MissingIndicator().fit(training).transform(x)])
     preprocessor = fitted.predictor.manifest.preprocessor
     assert_allclose(
         preprocessor.transform(batch_from_table(fitted.table, preprocessor.inputs)).numbers,

@@ -40,6 +40,7 @@ class AutoFamily(ModelFamily):
                 'model.type "auto" picks its own optimizers. Leave training.optimizer out.'
             )
         plan_comparison(spec.validation, columns, rows)  # raises if no rows are held out
+        spec = spec.updated("preprocessing", outliers=spec.preprocessing.outliers or "ignore")
         if rows < MIN_ROWS_TO_CHOOSE:
             return get_family("linear").plan(_linear(spec, columns, rows), columns, rows)
         spec = spec.model_copy(update={"validation": spec.validation.with_default_adaptive()})

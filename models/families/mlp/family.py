@@ -42,6 +42,7 @@ class MlpFamily(ModelFamily):
         members = _plan_members(planner)
         recipe = (ensemble_recipe if members > 1 else plain_recipe)(planner.served_rows)
         descent.check_optimizer(planner)
+        planner.default("preprocessing", outliers="ignore" if members > 1 else "keep")
         if members > 1:
             planner.plan_non_negative()
         if planner.spec.model.l2 == "auto":

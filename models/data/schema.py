@@ -38,6 +38,11 @@ class Notation(BaseModel, frozen=True):
         default=None, description="The order of day, month and year in dates such as 01/02/24"
     )
     date_format: str | None = Field(default=None, description="A `strptime` format for the dates")
+    local_time: bool = Field(
+        default=False,
+        description="Times are those of the clock as written. If false, one that has an offset "
+        "is converted to UTC, as in datasets and models of format 1",
+    )
     missing: tuple[str, ...] = Field(
         default=(), description="Markers of a missing value, beyond the usual ones"
     )

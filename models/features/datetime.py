@@ -102,7 +102,7 @@ class DatetimeEncoder(FeatureEncoder, frozen=True):
         return features
 
     def to_onnx(self, graph: OnnxGraph) -> OnnxFeatures:
-        """In ONNX a date is its seconds since 1970, or NaN."""
+        """In ONNX a date is the seconds that its clock shows since 1970, or NaN."""
         seconds = graph.stack([scaler.column for scaler in self.trend.scalers])
         days = graph.node("Div", seconds, graph.constant(np.array(SECONDS_PER_DAY)))
         return OnnxFeatures(

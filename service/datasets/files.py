@@ -10,7 +10,8 @@ from service.db.tables import Dataset
 from service.errors import files_missing
 from service.storage.backends import Storage
 
-FORMAT_VERSION = 1
+# Format 1 holds times in UTC. Format 2 holds the clock as written: see `Notation.local_time`.
+FORMAT_VERSION = 2
 ORIGINAL = "original"
 TABLE = "table.arrow"
 

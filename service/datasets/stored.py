@@ -28,11 +28,13 @@ from service.ingest import (
     match_levels,
     missing_features,
     null_missing_numbers,
+    read_column_again,
     read_columns,
     recast,
     refuse_fractions,
     trained_levels,
     upload_options,
+    with_notation,
 )
 from service.runtime.pool import reading_limits
 from service.runtime.resources import resources
@@ -42,6 +44,7 @@ LABEL_TYPES = ("category", "text")
 # A large dataset is scored in many calls to a pool process, which must not each read its original
 # again. The tables are mapped from temporary files, so they take disk space and not memory.
 _reread_tables = LRUCache[tuple[object, ...], pa.Table](maxsize=4)
+_reread_times = LRUCache[tuple[str, Column], pa.ChunkedArray](maxsize=16)
 
 
 class _StoredColumn(Column, frozen=True):
@@ -134,6 +137,18 @@ class StoredDataset:
         _reread_tables[key] = table
         return table
 
+    def _on_clock_of(self, wanted: Column) -> pa.ChunkedArray:
+        """A column of times, read again because one of dataset and model converts them to UTC."""
+        stored = self._uploaded_columns[wanted.name]
+        column = with_notation(stored, local_time=wanted.notation.local_time)
+        key = (self.dataset.id, column)
+        if key not in _reread_times:
+            parsing = Parsing.model_validate(self.dataset.parsing)
+            options = upload_options(self._uploaded_table) or parsing.as_options()
+            limits = reading_limits(resources().settings)
+            _reread_times[key] = read_column_again(self._original(), column, options, limits)
+        return _reread_times[key][: self.dataset.rows]
+
     def _original(self) -> Path:
         key = f"{files.folder_key(self.dataset.id)}/{files.ORIGINAL}"
         try:
@@ -182,6 +197,9 @@ class StoredDataset:
         if stored.type == "number" and wanted.type == "number":
             self._refuse_other_unit(stored, wanted)
             return null_missing_numbers(values, wanted.notation)
+        are_times = stored.type == "datetime" and wanted.type == "datetime"
+        if are_times and stored.notation.local_time != wanted.notation.local_time:
+            values = self._on_clock_of(wanted)[span]
         has_new_markers = not set(wanted.notation.missing) <= set(stored.notation.missing)
         if stored.type == wanted.type and (stored.type == "boolean" or not has_new_markers):
             return values

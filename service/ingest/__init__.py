@@ -8,9 +8,15 @@ packages, each of which imports only those after it: `inference` and `profiling`
 from service.ingest.inference.scan import PARSE_FAILURES
 from service.ingest.options import Limits, Parsing, ReadOptions, TableSummary
 from service.ingest.prediction import has_same_rows, has_same_values, missing_features, read_columns
-from service.ingest.upload import ingest, upload_options
+from service.ingest.upload import ingest, read_column_again, upload_options
 from service.ingest.values.ambiguity import refuse_fractions
-from service.ingest.values.casting import admits_unit, cast_json, null_missing_numbers, recast
+from service.ingest.values.casting import (
+    admits_unit,
+    cast_json,
+    null_missing_numbers,
+    recast,
+    with_notation,
+)
 from service.ingest.values.levels import TrainedLevels, match_levels, trained_levels
 
 __all__ = [
@@ -28,9 +34,11 @@ __all__ = [
     "match_levels",
     "missing_features",
     "null_missing_numbers",
+    "read_column_again",
     "read_columns",
     "recast",
     "refuse_fractions",
     "trained_levels",
     "upload_options",
+    "with_notation",
 ]

@@ -189,6 +189,11 @@ class Parsing(BaseModel, frozen=True):
     short_rows: int = Field(default=0, description="Rows that ended early, filled with blanks")
     width: int | None = Field(default=None, description="Cells in a row of a file with no header")
 
+    def as_options(self) -> ReadOptions:
+        """The options that find the same cells in the same file again."""
+        layout = {"format", "encoding", "delimiter", "sheet", "header", "skip_rows"}
+        return ReadOptions(**self.model_dump(include=layout))
+
 
 class TableSummary(BaseModel, frozen=True):
     """What an upload holds."""

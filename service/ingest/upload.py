@@ -7,11 +7,12 @@ when a later cell overturns a guess is the file read again.
 from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
+from tempfile import gettempdir
 
 import numpy as np
 import pyarrow as pa
 
-from models.data.schema import ColumnProfile, ColumnType
+from models.data.schema import Column, ColumnProfile, ColumnType
 from models.data.threads import in_parallel
 from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError, quote_names
 from service.ingest.formats import open_table
@@ -23,7 +24,7 @@ from service.ingest.inference.scan import CellSample, ColumnScan
 from service.ingest.options import EVERY_COLUMN, Limits, Parsing, ReadOptions, TableSummary
 from service.ingest.profiling.statistics import profile_column
 from service.ingest.values.ambiguity import consensus
-from service.ingest.values.casting import RULES
+from service.ingest.values.casting import RULES, cast
 from service.ingest.values.cells import is_present
 
 # A guess settles in two passes, three at worst. Whatever it then cannot read is reported.
@@ -48,6 +49,17 @@ def upload_options(table: pa.Table) -> ReadOptions | None:
     """The options with which `ingest` wrote a table, or None if its file does not record them."""
     recorded = (table.schema.metadata or {}).get(_OPTIONS_KEY)
     return None if recorded is None else ReadOptions.model_validate_json(recorded)
+
+
+def read_column_again(
+    source: Path, column: Column, options: ReadOptions, limits: Limits
+) -> pa.ChunkedArray:
+    """One column of an upload in another notation: its rows, followed by those of any footer."""
+    with scratch_folder(Path(gettempdir())) as scratch:
+        table = open_table(source, ReadRequest(options, limits, scratch))
+        position = table.names.index(column.name)
+        batches = UploadRows(table, limits).batches()
+        return pa.chunked_array([cast(batch.cells[position], column).values for batch in batches])
 
 
 class _Ingestion:

@@ -63,7 +63,7 @@ def test_every_format_gives_the_same_table(upload, name, compressed):
         (pa.array([date(2024, 1, 2)] * 3), [datetime(2024, 1, 2)] * 3),
         (
             pa.array([datetime(2024, 1, 2, tzinfo=UTC)] * 3, pa.timestamp("ns", "Asia/Tokyo")),
-            [datetime(2024, 1, 2)] * 3,
+            [datetime(2024, 1, 2, 9)] * 3,
         ),
         (pa.array([[1], [2, 3], None]), ["[1]", "[2, 3]", None]),
         (pa.nulls(3), [None] * 3),

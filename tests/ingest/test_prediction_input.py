@@ -167,7 +167,7 @@ def test_what_was_missing_in_training_is_missing_again(upload):
         ("zip", [2, 2.0, "2", "2.0"], "2"),
         ("zip", ["00742"], "00742"),
         ("ok", [True, 1, 1.0, "1", "Yes", "JA"], True),
-        ("day", ["01/02/2024", "2024-02-01", "2024-02-01T01:00+01:00"], datetime(2024, 2, 1)),
+        ("day", ["01/02/2024", "2024-02-01", "2024-02-01T00:00+01:00"], datetime(2024, 2, 1)),
     ],
 )
 def test_json_values(upload, name, values, expected):

@@ -101,6 +101,7 @@ COLUMNS = st.builds(
         decimal=st.sampled_from([None, ".", ","]),
         thousands=st.sampled_from([None, ".", ",", " "]),
         unit=st.sampled_from([None, "$", "%", "kg", "m"]),
+        local_time=st.booleans(),
         missing=st.sampled_from([(), ("7",)]),
         missing_numbers=st.sampled_from([(), (7,)]),
     ),
@@ -118,15 +119,16 @@ def test_a_column_is_read_like_a_single_cell(cell, column):
     assert (values.to_pylist(), len(failures)) == expected
 
 
-def test_days_and_times_are_read_in_bulk_as_they_are_one_by_one():
+@pytest.mark.parametrize("local_time", [True, False])
+def test_days_and_times_are_read_in_bulk_as_they_are_one_by_one(local_time):
     days = ["13/01/2024", "31/02/2024", "Jan 13, 2024", "Sat 13 Jan 24", "2024-01", "1/2/2024 5"]
     times = ["", " 0:05", " 12:00 AM", " 1:02:03pm", " 24:00", " 9:60", " 9:00:60", " 9:00:00.5"]
     cells = [
         day + time + zone for day in days for time in times for zone in ("", "Z", " CET", "+01")
     ]
-    column = Column(name="x", type="datetime", notation=Notation(date_order="dmy"))
-    values, _ = cast(pa.array(cells), column)
-    assert values.to_pylist() == [parse_date(cell, "dmy") for cell in cells]
+    notation = Notation(date_order="dmy", local_time=local_time)
+    values, _ = cast(pa.array(cells), Column(name="x", type="datetime", notation=notation))
+    assert values.to_pylist() == [parse_date(cell, "dmy", to_utc=not local_time) for cell in cells]
 
 
 SEEDS = {**FILES, "quoted": BODY.encode(), "german": GERMAN.encode("cp1252")}

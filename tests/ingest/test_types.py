@@ -99,10 +99,12 @@ def test_booleans_keep_their_words(upload, cells, words):
     [
         *("13/01/2024", "1/13/2024", "13.01.2024", "13-01-24", "2024-01-13", "2024/1/13"),
         *("20240113T000000", "13 Jan 2024", "13-JAN-24", "January 13th, 2024", "2024年1月13日"),
-        *("2024-01-13T02:00:00+02:00", "2024-01-13T00:00:00Z", "1/13/2024 12:00 AM"),
-        *("Sat, 13 Jan 2024 00:00:00 GMT", "13JAN2024:00:00:00", "2024/01/12 7:00:00 PM EST"),
-        *("2024/01/13 1:00:00 AM GMT+1", "2024/01/13 5:30:00 AM GMT+5:30"),
-        "2024-01-12 19:00:00 EST-05:00",
+        *("2024-01-13T00:00:00+02:00", "2024-01-13T00:00:00Z", "1/13/2024 12:00 AM"),
+        *("Sat, 13 Jan 2024 00:00:00 GMT", "13JAN2024:00:00:00", "2024/01/13 12:00:00 AM EST"),
+        *("2024/01/13 0:00:00 GMT+1", "2024/01/13 12:00:00 AM GMT+5:30"),
+        *("2024-01-13 00:00:00 EST-05:00", "2024-01-13 00:00 JST", "2024-01-13 00:00:00 AEDT"),
+        *("2024-01-13T00:00+01:00[Europe/Paris]", "2024-01-13 00:00:00 -0500 EST"),
+        "Sat Jan 13 2024 00:00:00 GMT-0500 (Eastern Standard Time)",
     ],
 )
 def test_dates(upload, cell):
@@ -145,11 +147,6 @@ def test_one_number_below_a_thousand_casts_doubt_on_many_with_points(upload):
     cells = [f"{1 + step / 100:.3f}" for step in range(800)]
     with pytest.raises(InvalidInputError, match="two readings"):
         upload.column([*cells[:333], "950", *cells[333:]])
-
-
-def test_a_date_that_its_zone_carries_out_of_range_is_a_parse_failure(upload):
-    result = upload.column(["2024-01-01 10:00:00 PST"] * 20 + ["9999-12-31 23:59:59 PST"])
-    assert (result.types[0], result.column("x").missing) == ("datetime", 1)
 
 
 def test_a_short_year_is_read_as_a_spreadsheet_does(upload):

@@ -158,7 +158,7 @@ def _guess_dates(
     column: Column, analysis: SampleAnalysis, options: ReadOptions, file_order: DateOrder | None
 ) -> Guess:
     votes = analysis.order_votes
-    column = with_notation(column, date_format=options.date_format)
+    column = with_notation(column, date_format=options.date_format, local_time=True)
     order = options.date_order or votes.winner or file_order
     is_unsettled = not order or len(votes.counts) > 1
     if votes.ambiguous_cell and is_unsettled and not options.date_order:

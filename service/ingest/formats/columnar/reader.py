@@ -213,7 +213,8 @@ def _to_cells(values: pa.Array) -> pa.Array:
         ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
         return pc.divide(ticks, _TICKS_PER_SECOND[arrow_type.unit])
     if pa.types.is_timestamp(arrow_type):
-        values = values.cast(pa.timestamp("us"), safe=False)  # Stored in UTC, whatever the zone.
+        # With its zone, a time is written as its local clock and offset, as in a CSV file.
+        values = values.cast(pa.timestamp("us", arrow_type.tz), safe=False)
     # Arrow cannot cast nested or binary values to text, and would give a UUID's raw bytes.
     if arrow_type != pa.uuid():
         with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):

@@ -1,6 +1,6 @@
 """The schema of a table: each column's type, notation and profile."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Literal
 
@@ -33,6 +33,10 @@ class Notation(BaseModel, frozen=True):
     thousands: str | None = Field(default=None, description="The mark between groups of digits")
     unit: str | None = Field(
         default=None, description="The sign or unit beside the numbers, such as `$` or `%`"
+    )
+    codes: bool = Field(
+        default=False,
+        description="The values are whole numbers that name things, so 1031.0 is the level 1031",
     )
     date_order: DateOrder | None = Field(
         default=None, description="The order of day, month and year in dates such as 01/02/24"
@@ -100,9 +104,22 @@ class ColumnProfile(Column, frozen=True):
     warnings: list[GradfitWarning] = Field(
         default=[], description="Repeated by every job that uses the column"
     )
+    as_target: "ColumnProfile | None" = Field(
+        default=None,
+        description="The profile that holds when the column is a job's target, if that differs: "
+        "codes are numbers there, and a level such as `NA` is missing",
+    )
 
 
 Profiles = Mapping[str, ColumnProfile]
+
+
+def for_target(profiles: Iterable[ColumnProfile], target: str) -> list[ColumnProfile]:
+    """A table's profiles, as they are for a job that predicts `target`."""
+    return [
+        profile.as_target if profile.name == target and profile.as_target else profile
+        for profile in profiles
+    ]
 
 
 def find_column(columns: Profiles, name: str, setting: str) -> ColumnProfile:

@@ -88,6 +88,10 @@ def _look_up_in_onnx(graph: OnnxGraph, vocabulary: Vocabulary) -> str:
 
 def _spellings(level: Level, column: Column) -> list[str]:
     """The strings that stand for a level in an ONNX input, which can hold nothing but strings."""
+    if column.notation.codes:  # pandas writes whole numbers that have gaps as floats.
+        return (
+            ["", "nan", *column.notation.missing] if level is None else [f"{level}", f"{level}.0"]
+        )
     if level is None:
         return ["", *column.notation.missing]
     if not isinstance(level, bool):

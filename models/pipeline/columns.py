@@ -34,6 +34,12 @@ def _infer_task(spec: JobSpec, target: ColumnProfile, rows: int) -> Task:
         return task
     if target.type != "number" or target.distinct in (1, 2) or spec.class_weight is not None:
         return "classification"
+    if target.notation.codes:
+        raise InvalidInputError(
+            "ambiguous_task",
+            f"The target {target.name!r} is named like a code, so its numbers could be classes or "
+            'amounts. Set "task" to "classification" or "regression".',
+        )
     count = target.distinct or 0
     counts_from_0_or_1 = (target.min, target.max) in ((0, count - 1), (1, count))
     if target.whole and counts_from_0_or_1 and count <= MAX_AMBIGUOUS_VALUES and count < rows:

@@ -55,6 +55,7 @@ HEADINGS = {
     "separable": "The classes can be told apart perfectly",
     "imputed": "Blanks were filled in",
     "unseen_level": "A value is new to the model",
+    "missing_marker": "A number was read as missing",
     "stray_values": "Some cells were read as missing",
 }
 BYTES_IN = {"TiB": 2**40, "GiB": 2**30, "MiB": 2**20, "KiB": 2**10}

@@ -113,6 +113,14 @@ class StoredDataset:
         }
         self.table = self._reread(tuple(self._columns.values()), options, trained, lenient)
 
+    def with_markers(self, target: Column) -> Column:
+        """A model's target, for which the markers that this upload found mean no target too."""
+        stored = self._uploaded_columns.get(target.name)
+        if stored is None or stored.type != "number":
+            return target
+        markers = {*target.notation.missing_numbers, *stored.notation.missing_numbers}
+        return with_notation(target, missing_numbers=tuple(sorted(markers)))
+
     def _reread(
         self,
         columns: tuple[Column, ...],
@@ -201,7 +209,9 @@ class StoredDataset:
         if are_times and stored.notation.local_time != wanted.notation.local_time:
             values = self._on_clock_of(wanted)[span]
         has_new_markers = not set(wanted.notation.missing) <= set(stored.notation.missing)
-        if stored.type == wanted.type and (stored.type == "boolean" or not has_new_markers):
+        has_other_levels = wanted.notation.codes and not stored.notation.codes
+        is_read_alike = stored.type == "boolean" or not (has_new_markers or has_other_levels)
+        if stored.type == wanted.type and is_read_alike:
             return values
         distinct = pc.unique(values)
         indices = pc.index_in(values, distinct)
@@ -241,6 +251,12 @@ class StoredDataset:
         columns[target.name] = self.column(target, every_row)
         return pa.table(columns)
 
+    def with_target(self, target: Column) -> pa.Table:
+        """Every row as stored, but for the target, which is cast as a job reads it."""
+        position = self.table.column_names.index(target.name)
+        values = self.column(target, slice(0, self.table.num_rows))
+        return self.table.set_column(position, target.name, values)
+
     def cells(self, preprocessor: Preprocessor, span: slice) -> InputBatch:
         """Some rows of the model's inputs, ready to be scored."""
         return batch_from_table(self._inputs(preprocessor, span), preprocessor.inputs)
@@ -250,7 +266,11 @@ class StoredDataset:
         if name is None:
             return None
         ids = self.table[name][span]
-        return ids.cast(pa.int64(), safe=False) if self._columns[name].whole else ids
+        if not self._columns[name].whole:
+            return ids
+        if self._columns[name].type == "category":  # These are codes, held as their digits.
+            ids = pc.if_else(pc.match_substring_regex(ids, r"^-?[0-9]+$"), ids, None)
+        return ids.cast(pa.int64(), safe=False)
 
     def y_true(self, target: Target, span: slice) -> FloatArray:
         """Some rows' target, or the index of their class, and NaN where there is neither."""

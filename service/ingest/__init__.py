@@ -1,8 +1,8 @@
 """The table reader: the bytes of a file in, typed Arrow columns out.
 
 `upload` guesses a file's types, and `prediction` takes them from a model. Both stand on these
-packages, each of which imports only those after it: `inference` and `profiling`, `formats`,
-`values`.
+parts, each of which imports only those after it: `revision`, `inference` and `profiling`,
+`formats`, `values`.
 """
 
 from service.ingest.inference.scan import PARSE_FAILURES

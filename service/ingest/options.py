@@ -83,6 +83,12 @@ class ReadOptions(BaseModel, extra="forbid", frozen=True):
     missing: list[str] = Field(
         default=[], max_length=100, description="A further marker of missing values; repeatable"
     )
+    keep: list[str] = Field(
+        default=[],
+        max_length=100,
+        description="A number such as -999 that is a value, and no marker of a missing one: "
+        "`VALUE` or `COLUMN:VALUE`; repeatable",
+    )
     type: list[str] = Field(
         default=[], description="`COLUMN:TYPE`, or `*:TYPE` for every column; repeatable"
     )
@@ -92,6 +98,11 @@ class ReadOptions(BaseModel, extra="forbid", frozen=True):
         """The `type` overrides, by column name."""
         pairs = (override.rpartition(":") for override in self.type)
         return {name.strip(): cast(ColumnType, kind) for name, _, kind in pairs}
+
+    def kept_values(self, column: str) -> list[str]:
+        """The `keep` overrides that apply to a column."""
+        pairs = (override.rpartition(":") for override in self.keep)
+        return [value.strip() for name, _, value in pairs if name.strip() in ("", column)]
 
     @property
     def decimal_mark(self) -> DecimalMark | None:
@@ -137,6 +148,16 @@ class ReadOptions(BaseModel, extra="forbid", frozen=True):
         if not all(marker.isprintable() for marker in markers):
             raise ValueError("a marker cannot hold control characters")
         return [marker.strip() for marker in markers]
+
+    @field_validator("keep")
+    @classmethod
+    def _kept_numbers(cls, overrides: list[str]) -> list[str]:
+        for override in overrides:
+            try:
+                float(override.rpartition(":")[2].replace(",", "."))
+            except ValueError:
+                raise ValueError(f"{override!r} is not NUMBER or COLUMN:NUMBER") from None
+        return overrides
 
     @field_validator("type")
     @classmethod

@@ -17,6 +17,7 @@ from service.ingest.options import Limits, Parsing, ReadOptions
 from service.ingest.values.ambiguity import refuse_fractions
 from service.ingest.values.casting import cast, invalid_values, with_notation
 from service.ingest.values.cells import contains_any
+from service.ingest.values.numbers import numeric_markers
 
 # The format's other warnings are about names and titles, which the model's columns have settled.
 _REPORTED_WARNINGS = ("guessed_encoding", "several_sheets", "units_row")
@@ -87,7 +88,13 @@ def has_same_values(uploaded: Column, wanted: Column, options: ReadOptions) -> b
         return False
     found = uploaded.notation
     trained = wanted.notation
-    if wanted.type == "number":
+    if wanted.type == "category" and found.codes != trained.codes:
+        return False
+    if wanted.type == "number" or trained.codes:
+        # The upload may have found a marker, such as -999, which to this model is a value.
+        declared = numeric_markers(options.missing, found.decimal or ".")
+        if not set(found.missing_numbers) <= {*trained.missing_numbers, *declared}:
+            return False
         same_decimal = found.decimal in (None, trained.decimal or ".")
         same_thousands = found.thousands in (None, trained.thousands)
         return bool(options.decimal_mark) or (same_decimal and same_thousands)

@@ -23,6 +23,7 @@ from service.ingest.inference.notations import Guess, guess_columns
 from service.ingest.inference.scan import CellSample, ColumnScan
 from service.ingest.options import EVERY_COLUMN, Limits, Parsing, ReadOptions, TableSummary
 from service.ingest.profiling.statistics import profile_column
+from service.ingest.revision import read_table, revise
 from service.ingest.values.ambiguity import consensus
 from service.ingest.values.casting import RULES, cast
 from service.ingest.values.cells import is_present
@@ -90,7 +91,7 @@ class _Ingestion:
             for position in changed:
                 analyses[position] = self._analyse(position)
             revised = self._guess(analyses) if changed else guesses
-            if self._options.footer and self._rows.exclude_footer(self._written()):
+            if self._options.footer and self._rows.exclude_footer(read_table(self._destination)):
                 # The footer's cells must have no say in the types.
                 self._samples = [CellSample() for _ in self._samples]
             elif kept == self._kept_columns() and all(map(ColumnScan.is_valid_for, scans, revised)):
@@ -138,14 +139,10 @@ class _Ingestion:
                 ]
                 writer.write_table(pa.table(values, schema=schema), _MAX_BATCH_ROWS)
 
-    def _written(self) -> pa.Table:
-        with pa.memory_map(str(self._destination)) as mapped:
-            return pa.ipc.open_file(mapped).read_all()
-
     def _summarise(
         self, kept: list[int], guesses: list[Guess], scans: list[ColumnScan]
     ) -> TableSummary:
-        typed = self._written()
+        typed = read_table(self._destination)
 
         def profile(position: int) -> ColumnProfile:
             guess = guesses[position]
@@ -161,6 +158,8 @@ class _Ingestion:
             profiles = list(in_parallel(profile, kept))
         else:
             profiles = list(map(profile, kept))
+        forced = {self._table.names[position] for position in kept if self._forced[position]}
+        profiles = revise(self._destination, profiles, self._options, forced)
         warnings = [*self._table.warnings, *self._renaming_warnings(), *self._rows.warnings()]
         for column in profiles:
             warnings += column.warnings

@@ -7,7 +7,7 @@ import structlog
 from sqlalchemy.orm import Session
 
 from models.data.positive_class import find_positive_class
-from models.data.schema import ColumnProfile, find_column
+from models.data.schema import ColumnProfile, find_column, for_target
 from models.errors import MAX_REPORTED, GradfitWarning, conflict
 from models.families.planning import Plan
 from models.pipeline.plan import choose_device, plan_job
@@ -59,7 +59,8 @@ def plan_request(
         learnt_from = _datasets_behind(session, model)
         is_same_dataset = learnt_from[0] == dataset.id
         asked, warm_start_warnings = continue_from(asked, card.config, is_same_dataset)
-    spec, warnings = plan_job(asked, profiles or profiles_of(dataset), dataset.rows)
+    profiles = for_target(profiles or profiles_of(dataset), asked.target)
+    spec, warnings = plan_job(asked, profiles, dataset.rows)
     if spec.validation.dataset_id is not None:
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))
         if spec.validation.dataset_id == dataset.id:

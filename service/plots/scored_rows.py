@@ -64,13 +64,14 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
     is_training_dataset = source.dataset.id == model.lineage.dataset.id
     if not is_training_dataset:
         source.read_as_input(
-            [*manifest.preprocessor.inputs, manifest.target.column], served.parsing
+            [*manifest.preprocessor.inputs, source.with_markers(manifest.target.column)],
+            served.parsing,
         )
     source.check(manifest.preprocessor, target)
     if is_training_dataset:
         rows, provenance = _rows_of_training_dataset(*as_trained(served.predictor, source))
     else:
-        rows = np.flatnonzero(_has_target(source.table, manifest))
+        rows = np.flatnonzero(_has_target(source.with_target(manifest.target.column), manifest))
         provenance = "The model was trained on another dataset."
     if not len(rows):
         raise no_known_target(target)

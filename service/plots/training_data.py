@@ -24,7 +24,10 @@ def as_trained(predictor: Predictor, dataset: StoredDataset) -> tuple[Predictor,
     manifest = predictor.manifest
     spec = manifest.spec
     # A warm start read the table in the column types of the model that it continued.
-    table = dataset.in_types_of(manifest) if spec.warm_start else dataset.table
+    if spec.warm_start:
+        table = dataset.in_types_of(manifest)
+    else:
+        table = dataset.with_target(manifest.target.column)
     if spec.validation.dataset_id is None:
         return predictor, table
     # The job validated on another dataset, so it held out no row of this table.

@@ -100,7 +100,8 @@ def evaluate_on(model_reference: str, dataset_reference: str) -> EvaluationRead:
     source = StoredDataset(dataset_reference)
     manifest = model.predictor.manifest
     classes = manifest.target.classes
-    source.read_as_input([*manifest.preprocessor.inputs, manifest.target.column], model.parsing)
+    target = source.with_markers(manifest.target.column)
+    source.read_as_input([*manifest.preprocessor.inputs, target], model.parsing)
     source.check(manifest.preprocessor, manifest.target.column.name)
     blocks = _blocks(source, model)
     y_true = np.concatenate([source.y_true(manifest.target, span) for span in blocks])

@@ -5,6 +5,7 @@ import math
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from models.data.schema import for_target
 from models.errors import InvalidInputError, conflict
 from models.evaluation.metrics import ClassificationScores, RegressionScores
 from models.pipeline.plan import choose_device, plan_candidates
@@ -43,7 +44,7 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
     if request.job.warm_start is not None:
         raise conflict("A search cannot continue from a model, which may have seen any row.")
     dataset = find_dataset(session, request.job.dataset_id)
-    profiles = profiles_of(dataset)
+    profiles = for_target(profiles_of(dataset), request.job.target)
     planned = plan_request(session, request.job, dataset, profiles).spec
     # This raises now if the job asks for a device that no worker has.
     choose_device(planned, dataset.rows, live_devices(session))

@@ -73,7 +73,7 @@ def test_identifiers(upload, name, cells, expected):
 
 
 @pytest.mark.parametrize(
-    ("repeated", "reported"), [(-200, True), (9999, True), (0, False), (120, False)]
+    ("repeated", "reported"), [(-42, True), (5000, True), (0, False), (120, False)]
 )
 def test_a_value_repeated_far_away_is_reported(upload, repeated, reported):
     warnings = upload.column([*range(18, 90), *[repeated] * 4]).warnings

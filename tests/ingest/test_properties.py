@@ -41,7 +41,7 @@ KINDS = [
 def tables(draw):
     rows = draw(st.integers(0, 8))
     kinds = draw(st.lists(st.sampled_from(KINDS), min_size=1, max_size=5))
-    columns = {"key": [float(row) for row in range(rows + 1)]}
+    columns = {"count": [float(row) for row in range(rows + 1)]}
     for position, (first, values) in enumerate(kinds):
         others = st.lists(st.none() | values, min_size=rows, max_size=rows)
         columns[f"naïve {position}"] = [first, *draw(others)]
@@ -101,6 +101,7 @@ COLUMNS = st.builds(
         decimal=st.sampled_from([None, ".", ","]),
         thousands=st.sampled_from([None, ".", ",", " "]),
         unit=st.sampled_from([None, "$", "%", "kg", "m"]),
+        codes=st.booleans(),
         local_time=st.booleans(),
         missing=st.sampled_from([(), ("7",)]),
         missing_numbers=st.sampled_from([(), (7,)]),

@@ -8,8 +8,8 @@ import pytest
 # Rows, identifiers, and the codes of all warnings.
 TABLES = {
     "adult.csv": (32_561, [], []),
-    "airquality.csv": (9_357, [], ["empty_rows", "suspected_missing_marker"]),
-    "airquality.xlsx": (9_357, [], ["suspected_missing_marker"]),
+    "airquality.csv": (9_357, [], ["empty_rows", "missing_marker"]),
+    "airquality.xlsx": (9_357, [], ["missing_marker"]),
     "ames_test.csv": (1_459, ["Id"], []),
     "ames_train.csv": (1_460, ["Id"], []),
     "autompg.csv": (398, [], []),

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from models.data.names import KEY_WORDS, name_words
 from models.errors import GradfitWarning
 from service.ingest.values.cells import TOTAL_LABEL, excerpt, format_value
 
-_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
-_KEY_WORDS = {"id", "uuid", "guid", "uid", "key", "pk", "ref", "rowid", "userid", "customerid"}
+SUSPECTED_MARKER = "suspected_missing_marker"
+MIN_IDENTIFIER_ROWS = 3
 # These also name quantities, so they mark only a column that counts the rows.
 _COUNTER_WORDS = {"index", "idx", "instant", "row", "rownames", "rownum", "no", "nr", "number"}
 _COUNTER_WORDS |= {"serial", "seq", "record", "obs", "observation", "case"}
@@ -28,10 +29,10 @@ def is_identifier(name: str, rows: int, *, counter: bool = False, codes: bool = 
 
     A `counter` holds consecutive numbers, and `codes` are single words with digits in them.
     """
-    if rows < 3:
+    if rows < MIN_IDENTIFIER_ROWS:
         return False
-    words = [word.lower() for word in _WORD_BREAK.split(name) if word] or [""]
-    if words[-1] in _KEY_WORDS or words[0] == "id":
+    words = name_words(name)
+    if words[-1] in KEY_WORDS or words[0] == "id":
         return True
     has_many_rows = rows >= _MIN_CONVINCING_ROWS
     if codes and has_many_rows:
@@ -68,7 +69,7 @@ def check_missing_marker(
             count = sum(pc.equal(chunk, extreme).true_count for chunk in values.iterchunks())
             marker = format_value(extreme)
             return GradfitWarning(
-                code="suspected_missing_marker",
+                code=SUSPECTED_MARKER,
                 message=f"Column {name!r} holds {marker} in {count:,} rows, far from its "
                 f"other values (about {low:g} to {high:g}). If that marks a missing value, "
                 f"upload again with missing={marker}.",

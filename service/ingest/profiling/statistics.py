@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -11,18 +10,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from models.data.arrays import FloatArray
+from models.data.names import names_a_code
 from models.data.schema import Column, ColumnProfile, Histogram, ValueCount
 from models.errors import GradfitWarning
+from service.ingest.profiling.blocks import (
+    BLOCK_BYTES,
+    float_blocks,
+    gathered_chunks,
+    sample_and_range,
+)
 from service.ingest.profiling.checks import (
+    MIN_IDENTIFIER_ROWS,
     check_missing_marker,
     check_serial_dates,
     check_similar_levels,
     check_totals,
     is_identifier,
 )
+from service.ingest.profiling.markers import words_for_no_class
 from service.ingest.values.cells import excerpt
 
-FloatArray = NDArray[np.float64]
 ProfileFields = dict[str, Any]
 
 _MAX_DISTINCT_NUMBERS = 1_000
@@ -30,9 +38,11 @@ _MAX_DISTINCT_LEVELS = 100_000
 _MAX_LEVELS_COMPARED = 1_000
 _MIN_DISTINCT_TEXTS = 30
 _MIN_DISTINCT_SHARE_OF_TEXT = 0.6
-_BLOCK_BYTES = 16 * 1024**2
-_MIN_CHUNK_ROWS = 4096
-_SAMPLE_SIZE = 20_000
+# A column of codes in which hardly any repeats names the rows, and has nothing to learn from.
+_MIN_DISTINCT_SHARE_OF_KEYS = 0.95
+_ROWS_SEARCHED_FOR_REPEATS = 200_000
+_MAX_CODE_LENGTH = 40
+_LEVELS_INSPECTED = 50
 _BINS = 20
 _INNER_EDGES = np.arange(1, _BINS) / _BINS
 _TOP_VALUES = 10
@@ -61,16 +71,20 @@ def profile_column(
             fields |= _describe_levels(column, values, forced)
     check_results = fields.get("warnings", ())
     fields["warnings"] = [*warnings, *filter(None, check_results)]
-    return ColumnProfile(**fields)
+    as_target = fields.pop("as_target", None)
+    profile = ColumnProfile(**fields)
+    if as_target is None:
+        return profile
+    return profile.model_copy(update={"as_target": profile.model_copy(update=as_target)})
 
 
 def _describe_numbers(name: str, values: pa.ChunkedArray) -> ProfileFields:
     count = len(values) - values.null_count
-    sample, low, high = _sample_and_range(values)
+    sample, low, high = sample_and_range(values)
     is_sampled = len(sample) < count
     is_whole = _is_whole(sample)
     if is_whole and is_sampled:
-        is_whole = all(map(_is_whole, _float_blocks(values)))
+        is_whole = all(map(_is_whole, float_blocks(values)))
 
     # Scaling by a power of two is exact, and keeps the squares of 1e300 or 1e-300 in range.
     _, exponent = math.frexp(max(-low, high))
@@ -86,7 +100,7 @@ def _describe_numbers(name: str, values: pa.ChunkedArray) -> ProfileFields:
     centred_edges = edges / scale - centre
     total = squares = 0.0
     bin_counts = np.zeros(len(edges) - 1, np.intp)
-    blocks = _float_blocks(values) if is_sampled else [sample]
+    blocks = float_blocks(values) if is_sampled else [sample]
     for block in blocks:
         deviations = block * (1 / scale)
         deviations -= centre
@@ -102,6 +116,10 @@ def _describe_numbers(name: str, values: pa.ChunkedArray) -> ProfileFields:
     run_starts = np.flatnonzero(np.concatenate([[True], sample[1:] != sample[:-1]]))
     may_be_key = is_whole and len(run_starts) == len(sample) and not values.null_count
     is_counter = high - low == count - 1
+    if is_whole and names_a_code(name):
+        names_rows = _hardly_repeats(values, possible_values=high - low + 1)
+    else:
+        names_rows = may_be_key and is_identifier(name, count, counter=is_counter)
     return {
         **_number_frequencies(values, sample, run_starts),
         "min": low,
@@ -111,7 +129,7 @@ def _describe_numbers(name: str, values: pa.ChunkedArray) -> ProfileFields:
         "quartiles": quartiles.tolist(),
         "histogram": Histogram(edges=edges.tolist(), counts=bin_counts.tolist()),
         "whole": is_whole,
-        "identifier": may_be_key and is_identifier(name, count, counter=is_counter),
+        "identifier": names_rows,
         "warnings": [
             check_missing_marker(name, sample, sample[run_starts], values),
             check_serial_dates(name, low, high),
@@ -119,13 +137,23 @@ def _describe_numbers(name: str, values: pa.ChunkedArray) -> ProfileFields:
     }
 
 
+def _hardly_repeats(codes: pa.ChunkedArray, possible_values: float) -> bool:
+    """Whether nearly all codes differ. An even sample would miss repeats in neighbouring rows."""
+    count = len(codes) - codes.null_count
+    if count < MIN_IDENTIFIER_ROWS or possible_values < _MIN_DISTINCT_SHARE_OF_KEYS * count:
+        return False
+    first = np.sort(codes[:_ROWS_SEARCHED_FOR_REPEATS].drop_null().to_numpy())
+    distinct = 1 + np.count_nonzero(np.diff(first))
+    return bool(distinct > _MIN_DISTINCT_SHARE_OF_KEYS * len(first))
+
+
 def _describe_dates(values: pa.ChunkedArray) -> ProfileFields:
     bounds = pc.min_max(values).as_py()
     low, high = bounds["min"], bounds["max"]
     ticks = values.cast(pa.int64())
-    _, first_tick, last_tick = _sample_and_range(ticks)
+    _, first_tick, last_tick = sample_and_range(ticks)
     tick_edges = _even_edges(first_tick, last_tick, scale=1)
-    counts = np.sum([_count_in_bins(block, tick_edges) for block in _float_blocks(ticks)], axis=0)
+    counts = np.sum([_count_in_bins(block, tick_edges) for block in float_blocks(ticks)], axis=0)
     bin_width = (high - low) / len(counts)
     edges = [(low + bin_width * step).isoformat() for step in range(len(counts))]
     return {
@@ -145,61 +173,42 @@ def _describe_levels(column: Column, values: pa.ChunkedArray, forced: bool) -> P
     levels = frequencies.values
     distinct_share = len(levels) / frequencies.counts.sum()
     is_varied = len(levels) >= _MIN_DISTINCT_TEXTS and distinct_share > _MIN_DISTINCT_SHARE_OF_TEXT
-    fields["type"] = "text" if is_varied and not forced else column.type
+    first_levels = levels[:_LEVELS_INSPECTED].to_pylist()
+    are_short = all(len(level) <= _MAX_CODE_LENGTH for level in first_levels)
+    has_code_name = are_short and names_a_code(column.name)
+    are_repeating_codes = has_code_name and distinct_share <= _MIN_DISTINCT_SHARE_OF_KEYS
+    is_text = is_varied and not forced and not are_repeating_codes
+    fields["type"] = "text" if is_text else column.type
     if distinct_share == 1 and not values.null_count:
-        are_codes = all(_WORD_WITH_DIGIT.fullmatch(level) for level in levels[:50].to_pylist())
+        are_codes = has_code_name or all(map(_WORD_WITH_DIGIT.fullmatch, first_levels))
         fields["identifier"] = is_identifier(column.name, len(values), codes=are_codes)
     fields["warnings"] = []
     if frequencies.complete:
         fields["warnings"].append(check_totals(column.name, levels))
     if fields["type"] == "category" and len(levels) <= _MAX_LEVELS_COMPARED:
         fields["warnings"].append(check_similar_levels(column.name, levels.to_pylist()))
+        fields["as_target"] = _describe_classes(column, frequencies, len(values))
     return fields
+
+
+def _describe_classes(column: Column, frequencies: _Frequencies, rows: int) -> ProfileFields | None:
+    """What changes in the profile of a target that has a level such as `NA`, if it has one."""
+    markers = words_for_no_class(frequencies.values.to_pylist())
+    if not markers:
+        return None
+    is_class = pc.invert(pc.is_in(frequencies.values, pa.array(markers)))
+    counts = frequencies.counts[np.asarray(is_class)]
+    classes = _Frequencies(frequencies.values.filter(is_class), counts, frequencies.complete)
+    missing = (*column.notation.missing, *markers)
+    return {
+        **_frequency_fields(classes),
+        "missing": rows - int(counts.sum()),
+        "notation": column.notation.model_copy(update={"missing": missing}),
+    }
 
 
 def _is_whole(values: FloatArray) -> bool:
     return bool((values == np.rint(values)).all())
-
-
-def _blocks(values: pa.ChunkedArray) -> Iterator[pa.ChunkedArray]:
-    """The column's chunks, gathered into blocks of about `_BLOCK_BYTES`."""
-    chunks = []
-    size = 0
-    for chunk in values.iterchunks():
-        chunks.append(chunk)
-        size += chunk.get_total_buffer_size()
-        if size >= _BLOCK_BYTES:
-            yield pa.chunked_array(chunks)
-            chunks = []
-            size = 0
-    if chunks:
-        yield pa.chunked_array(chunks)
-
-
-def _float_blocks(values: pa.ChunkedArray) -> Iterator[FloatArray]:
-    """The values that are present, a chunk at a time, which stays in the processor's cache."""
-    # A wide table has chunks so short that their fixed cost would dominate.
-    has_short_chunks = values.num_chunks > 1 and len(values) < _MIN_CHUNK_ROWS * values.num_chunks
-    blocks = _blocks(values) if has_short_chunks else values.iterchunks()
-    for block in blocks:
-        present = block.drop_null() if block.null_count else block
-        if len(present):
-            yield np.asarray(present, np.float64)
-
-
-def _sample_and_range(values: pa.ChunkedArray) -> tuple[FloatArray, float, float]:
-    """A sorted sample, the minimum and the maximum. A small column's sample has every value."""
-    count = len(values) - values.null_count
-    step = count // _SAMPLE_SIZE
-    if step % 2 == 0:  # An even step would see only half of a column whose rows alternate.
-        step += 1
-    samples = []
-    low, high = math.inf, -math.inf
-    for block in _float_blocks(values):
-        samples.append(block[::step].copy())
-        low = min(low, float(block.min()))
-        high = max(high, float(block.max()))
-    return np.sort(np.concatenate(samples)), low, high
 
 
 def _even_edges(low: float, high: float, scale: float) -> FloatArray:
@@ -244,8 +253,8 @@ def _count_values(values: pa.ChunkedArray, max_distinct: int) -> _Frequencies:
     """Count each distinct value, and give up once there are too many."""
     distinct = pa.array([], values.type)
     counts = np.zeros(0, np.int64)
-    for block in _blocks(values):
-        if len(distinct) > max_distinct or distinct.nbytes > 4 * _BLOCK_BYTES:
+    for block in gathered_chunks(values):
+        if len(distinct) > max_distinct or distinct.nbytes > 4 * BLOCK_BYTES:
             return _Frequencies(distinct, counts, complete=False)
         if block.null_count:
             block = block.drop_null()

@@ -58,6 +58,7 @@ _FALSE_WORDS = {"0", "0.0", *(false for false, _ in BOOLEAN_WORDS)}
 _TRUE_WORDS = {"1", "1.0", *(true for _, true in BOOLEAN_WORDS)}
 # 2 and 2.0 are one level, because JSON and workbooks cannot tell them apart.
 _WHOLE_WITH_POINT = re.compile(r"^(0|-?[1-9][0-9]*)\.0+$")
+_PLAIN_INTEGER = re.compile(r"^(?:0|-?[1-9][0-9]*)$")
 # Fewer JSON values than this are faster to cast one by one than through Arrow.
 _MIN_VECTORISED_VALUES = 32
 _NO_FAILURES = np.empty(0, np.intp)
@@ -109,11 +110,21 @@ def _read_no_booleans(cells: pa.Array, notation: Notation) -> pa.Array:
 
 
 def _read_level(text: str, notation: Notation) -> str | None:
+    if notation.codes:
+        with suppress(ValueError):  # What is no number is a level that training never saw.
+            number = _read_number(text, notation)
+            if number is None:
+                return None
+            if not _PLAIN_INTEGER.match(text):
+                text = format_value(number)
     level = _WHOLE_WITH_POINT.sub(r"\1", text) if text.endswith("0") else text
     return None if level in notation.missing else level
 
 
 def _read_levels(cells: pa.Array, notation: Notation) -> pa.Array:
+    if notation.codes:
+        cells = pc.if_else(pc.match_substring_regex(cells, _PLAIN_INTEGER.pattern), cells, None)
+        return _null_markers(cells, tuple(map(format_value, notation.missing_numbers)))
     if may_contain(cells, b".0"):
         cells = pc.replace_substring_regex(cells, _WHOLE_WITH_POINT.pattern, r"\1")
     return _null_markers(cells, notation.missing)

@@ -7,17 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from models.data.batch import Level
-from models.data.schema import Column, ColumnProfile
+from models.data.schema import Column, ColumnProfile, for_target
 from models.errors import InvalidInputError
 from models.pipeline.columns import check_sample_weight
 from models.predictor import Predictor
 from models.spec.job import JobSpec
-from service.datasets.files import open_table
 from service.datasets.stored import StoredDataset
 from service.db.tables import Dataset
 from service.jobs.submission import profiles_of
 from service.predictions.cache import process_model_cache
-from service.runtime.resources import resources
 
 
 class TrainingData(NamedTuple):
@@ -36,6 +34,8 @@ def load_training_data(
 ) -> TrainingData:
     """Open a job's dataset, and append the rows of its validation dataset if it has one."""
     names = spec.columns_read
+    columns = for_target(columns, spec.target)
+    stored = StoredDataset(dataset.id)
     needed: dict[str, Column] = {column.name: column for column in columns if column.name in names}
     if spec.warm_start:
         # The earlier model fixes the type of every column that it reads.
@@ -43,7 +43,6 @@ def load_training_data(
         manifest = warm_start.manifest
         for column in (*manifest.preprocessor.inputs, manifest.target.column):
             needed[column.name] = column
-        stored = StoredDataset(dataset.id)
         stored.check(manifest.preprocessor, spec.target)
         table = stored.in_types_of(manifest)
         columns = [
@@ -51,7 +50,7 @@ def load_training_data(
         ]
     else:
         warm_start = None
-        table = open_table(resources().storage, dataset)
+        table = stored.with_target(needed[spec.target])
 
     if spec.validation.dataset_id is None:
         return TrainingData(table, columns, 0, warm_start)

@@ -146,6 +146,9 @@ def _print_search(search: Json) -> None:
     print_line(", ".join([count(len(trials), "trial"), *totals]))
     if trials:
         print_block(leaderboard_table(search))
+    if winner := search["winner"]:
+        stdout.line()
+        print_line(f"Trial {winner['trial']} won. {winner['reason']}")
     estimate = search["estimate"]
     if estimate:
         wanted = dict.fromkeys([*SHOWN_METRICS, search["metric"]])

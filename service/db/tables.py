@@ -122,7 +122,7 @@ class Search(Base):
     """The job request that every trial shares, before its parameters are set."""
     space: Mapped[dict[str, Any]]
     initial_trials: Mapped[list[Any]] = mapped_column("openings")
-    """The parameters that are tried before the sampler is asked for any."""
+    """The parameters that are tried before the sampler is asked for any, the defaults first."""
     metric: Mapped[str]
     budget: Mapped[dict[str, Any]]
     status: Mapped[Status] = mapped_column(sa.String, index=True)
@@ -130,6 +130,8 @@ class Search(Base):
     """Grows with every change, so that only one of two workers acts on the same state."""
     deadline: Mapped[float | None]
     """When the budget in seconds runs out, by the database's clock."""
+    winner: Mapped[dict[str, Any] | None]
+    """Which trial won, and why: see `service.searches.schemas.Winner`."""
     job_id: Mapped[str | None]
     """The job that trains the winner."""
     model_id: Mapped[str | None]
@@ -141,6 +143,11 @@ class Search(Base):
     trials: Mapped[list["Trial"]] = relationship(
         cascade="all, delete", passive_deletes=True, order_by="Trial.number"
     )
+
+    @property
+    def default_trial(self) -> "Trial | None":
+        """The trial of the job's own defaults, if the space holds them and it has been started."""
+        return self.trials[0] if self.initial_trials and self.trials else None
 
     @property
     def positive_class(self) -> Any:

@@ -55,9 +55,10 @@ def submit_search(session: Session, request: SearchCreate) -> Search:
 
     body = request.job.model_dump(mode="json", exclude_unset=True)
     if request.space:
-        design = given_design(request.space, body)
+        design = given_design(request.space, body, planned)
     else:
-        design = default_design(body, plan_candidates(planned, profiles, dataset.rows), rows)
+        tuned = plan_candidates(planned, profiles, dataset.rows)[-1]
+        design = default_design(body, planned, tuned, rows)
     # Trials are compared without the reserved rows, which later give the winner's estimate.
     asked = request.job.validation
     asked = asked.model_copy(

@@ -19,7 +19,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from models.spec.search import Choices, Parameters, Range, Space
 from service.db.tables import ACTIVE, Trial
 from service.searches.schemas import higher_is_better
-from service.searches.space import INTEGER_SETTINGS
+from service.searches.space import INTEGER_SETTINGS, contains
 
 RANDOM_TRIALS = 5
 MIN_TRIALS_BEFORE_PRUNING = 4
@@ -41,7 +41,7 @@ def propose(space: Space, metric: str, trials: Sequence[Trial], seed: int) -> Pa
         point = {
             path: _encode(space[path], value)
             for path, value in trial.parameters.items()
-            if path in space and _contains(space[path], value)
+            if path in space and contains(space[path], value)
         }
         # An initial trial may lie outside the space, and then tells the sampler nothing.
         if len(point) == len(space):
@@ -88,12 +88,6 @@ def _distribution(path: str, dimension: Range | Choices) -> BaseDistribution:
     if path in INTEGER_SETTINGS:
         return IntDistribution(int(dimension.low), int(dimension.high), dimension.log)
     return FloatDistribution(dimension.low, dimension.high, dimension.log)
-
-
-def _contains(dimension: Range | Choices, value: Any) -> bool:
-    if isinstance(dimension, Choices):
-        return value in dimension.choices
-    return isinstance(value, int | float) and dimension.low <= value <= dimension.high
 
 
 def _encode(dimension: Range | Choices, value: Any) -> Any:

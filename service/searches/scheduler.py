@@ -28,7 +28,8 @@ from service.jobs.submission import enqueue
 from service.jobs.workers import live_workers
 from service.runtime.resources import resources
 from service.searches import operations, sampler
-from service.searches.schemas import MAX_TRIALS, Budget
+from service.searches.schemas import MAX_TRIALS, Budget, Winner
+from service.searches.selection import TrialResult, choose_winner
 from service.searches.space import LOSS_SETTINGS, grid_points, job_with, read_space
 
 # A trial's curve has a point for each tenth of its epochs.
@@ -151,7 +152,9 @@ class _SchedulerStep:
         running = self._trials_with_status("running")
         if not any(self.session.is_modified(trial) for trial in running):
             return []
-        return sampler.trials_to_prune(self.search.trials)
+        # The other trials are judged against the defaults, so those must get their score.
+        behind = sampler.trials_to_prune(self.search.trials)
+        return [trial for trial in behind if trial is not self.search.default_trial]
 
     def _is_past_deadline(self) -> bool:
         return self.search.deadline is not None and self._now >= self.search.deadline
@@ -174,6 +177,9 @@ class _SchedulerStep:
         if self.search.job_id:
             winner = self.session.get(Job, self.search.job_id)
             return winner is None or winner.status not in ACTIVE
+        default = self.search.default_trial
+        if default and default.status in ACTIVE:
+            return False
         # Past the deadline the running trials are dropped, unless none has given a score yet.
         if self._is_past_deadline() and self._trials_with_status("succeeded"):
             return True
@@ -211,7 +217,11 @@ class _SchedulerStep:
     def _submit_winner(self) -> None:
         for trial in self._trials_with_status(*ACTIVE):
             operations.stop_trial(self.session, trial)
-        self.search.job_id = self._submit(_winning_job(self.search), is_trial=False)
+        search = self.search
+        winner = _choose_winner(self.session, search)
+        search.winner = winner.model_dump()
+        trial = search.trials[winner.trial - 1]
+        search.job_id = self._submit(_winning_job(search, trial), is_trial=False)
 
     def _finish_as_winner_did(self) -> None:
         search = self.search
@@ -263,17 +273,39 @@ def _extend_curve(session: Session, trial: Trial, job: Job) -> None:
             trial.curve = [*trial.curve, lowest]
 
 
-def _winning_job(search: Search) -> JobCreate:
-    """The best trial again: measured on the rows that were reserved, then fitted on all."""
-    best = operations.ranked(search)[0]
+def _choose_winner(session: Session, search: Search) -> Winner:
+    """The best trial, unless it has to beat the defaults by more than noise and does not."""
+    ranked = operations.ranked(search)
+    best = ranked[0]
     if best.score is None:
         causes = (trial.error["detail"] for trial in search.trials if trial.error)
         cause = next(causes, f"They were cancelled, or their {search.metric} is undefined.")
         raise TrainingError("no_trial_succeeded", f"No trial gave a score. {cause}")
-    parameters = dict(best.parameters)
-    if best.best_epoch:
+    default = _result_of(session, search.default_trial) if search.default_trial else None
+    if default is None:
+        return Winner(trial=best.number, reason=f"It has the best {search.metric}.")
+    results = [_result_of(session, trial) for trial in ranked]
+    tried = [trial for trial in ranked if trial.status in ("succeeded", "pruned")]
+    return choose_winner(list(filter(None, results)), default, search.metric, len(tried))
+
+
+def _result_of(session: Session, trial: Trial) -> TrialResult | None:
+    """What a trial measured, unless it has no score or its job has been deleted."""
+    if trial.score is None:
+        return None
+    job = session.get(Job, trial.job_id)
+    metrics = metrics_from_rows(job.metrics) if job else None
+    if not (job and job.outcome and metrics):
+        return None
+    return TrialResult(trial.number, trial.score, metrics, job.outcome["validation_rows"])
+
+
+def _winning_job(search: Search, trial: Trial) -> JobCreate:
+    """A trial again: measured on the rows that were reserved, then fitted on all."""
+    parameters = dict(trial.parameters)
+    if trial.best_epoch:
         # Stopping early by the reserved rows would make the estimate optimistic.
-        parameters |= {"training.epochs": best.best_epoch, "training.early_stopping": False}
+        parameters |= {"training.epochs": trial.best_epoch, "training.early_stopping": False}
     of_trials = search.job["validation"]
     validation = {
         "group": of_trials["group"],

@@ -70,6 +70,13 @@ class TrialRead(BaseModel, from_attributes=True):
     error: JobError | None
 
 
+class Winner(BaseModel):
+    """The trial whose settings a search serves, which need not be the leaderboard's first."""
+
+    trial: int = Field(description="Its number")
+    reason: str
+
+
 class SearchSummary(BaseModel, from_attributes=True):
     """A search, as lists show it."""
 
@@ -80,6 +87,7 @@ class SearchSummary(BaseModel, from_attributes=True):
     metric: str
     positive_class: Label | None = Field(description="The class of precision, recall and F1")
     budget: Budget
+    winner: Winner | None = Field(description="Once the trials are over")
     job_id: str | None = Field(description="The job that trains the winner, once there is one")
     model_id: str | None
     estimate: dict[str, float | None] | None = Field(

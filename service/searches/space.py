@@ -71,8 +71,18 @@ def job_with(body: dict[str, Any], parameters: Parameters) -> JobCreate:
         raise InvalidInputError("invalid_space", detail) from None
 
 
-def given_design(space: Space, body: dict[str, Any]) -> SearchDesign:
-    """The design for a user's own space, once its values are shown to make valid jobs."""
+def contains(dimension: Range | Choices, value: Any) -> bool:
+    """Whether a value is one that could be drawn from this dimension of a space."""
+    if isinstance(dimension, Choices):
+        return value in dimension.choices
+    return isinstance(value, int | float) and dimension.low <= value <= dimension.high
+
+
+def given_design(space: Space, body: dict[str, Any], planned: JobSpec) -> SearchDesign:
+    """The design for a user's own space, once its values are shown to make valid jobs.
+
+    If the space holds the `planned` job's defaults, they are tried first.
+    """
     unknown = [path for path in space if path not in SEARCHABLE_SETTINGS]
     if unknown:
         searchable = ", ".join(SEARCHABLE_SETTINGS)
@@ -81,7 +91,9 @@ def given_design(space: Space, body: dict[str, Any]) -> SearchDesign:
     for path, dimension in space.items():
         for value in _values_to_check(path, dimension):
             job_with(body, {path: value})
-    return SearchDesign(space, initial_trials=[], fixed={})
+    defaults = _values_at(planned, space)
+    holds_defaults = all(contains(space[path], value) for path, value in defaults.items())
+    return SearchDesign(space, initial_trials=[defaults] if holds_defaults else [], fixed={})
 
 
 def _values_to_check(path: str, dimension: Range | Choices) -> list[JsonValue]:
@@ -108,19 +120,24 @@ def grid_points(
     return initial_trials + [point for point in points if point not in initial_trials]
 
 
-def default_design(body: dict[str, Any], candidates: list[JobSpec], rows: int) -> SearchDesign:
-    """The last candidate's default space, less what the job sets. The defaults are tried first."""
-    *other_candidates, planned = candidates
-    space, promising, fixed = get_family(planned.model.type).default_search(planned, rows)
+def default_design(
+    body: dict[str, Any], planned: JobSpec, tuned: JobSpec, rows: int
+) -> SearchDesign:
+    """The default space, less what the job sets. The `planned` job's defaults are tried first.
+
+    The space is that of `tuned`: the same job, or one of its candidates if it compares several.
+    """
+    space, promising, fixed = get_family(tuned.model.type).default_search(tuned, rows)
     space = {path: dimension for path, dimension in space.items() if _look_up(body, path) is None}
     if not space:
         detail = "The job spells out every setting of the default space. Give a space."
         raise InvalidInputError("invalid_space", detail)
-    defaults = _values_at(planned, space)
-    initial_trials = [_values_at(candidate, fixed) for candidate in other_candidates]
-    initial_trials.append(defaults)
+    defaults = _values_at(tuned, space)
+    initial_trials = [defaults]
+    if planned.model.type != tuned.model.type:
+        initial_trials.insert(0, _values_at(planned, fixed))
     initial_trials += [defaults | change for change in promising if change.keys() <= space.keys()]
-    return SearchDesign(space, initial_trials, _values_at(planned, fixed))
+    return SearchDesign(space, initial_trials, _values_at(tuned, fixed))
 
 
 def _values_at(spec: JobSpec, paths: Iterable[str]) -> Parameters:
@@ -129,5 +146,5 @@ def _values_at(spec: JobSpec, paths: Iterable[str]) -> Parameters:
 
 
 def _look_up(body: dict[str, Any], path: str) -> Any:
-    section, _, name = path.partition(".")
-    return body.get(section, {}).get(name)
+    section, _, name = path.rpartition(".")
+    return body.get(section, {}).get(name) if section else body.get(name)

@@ -9,6 +9,8 @@ from scipy.special import logit
 
 from models.data.positive_class import default_positive_class
 from models.data.schema import Column
+from models.evaluation.metrics import Metrics, RegressionScores, SplitScores
+from service.searches.selection import TrialResult, choose_winner
 from tests.support.api import body, problem
 from tests.support.tables import homes
 
@@ -201,3 +203,57 @@ def test_a_query_and_a_json_body_must_agree(api, fraud_job, values):
 )
 def test_a_json_file_may_have_a_column_named_model(api, fraud_job, content):
     assert api.predict_file(fraud_job, content)["predictions"] == ["legit"]
+
+
+def winner_among(*rmse_by_fold, rows, trials=None):
+    """The number of the trial that wins, where the first has the defaults."""
+    results = []
+    for number, folds in enumerate(rmse_by_fold, start=1):
+        scores = RegressionScores(rmse=np.mean(folds), mse=None, mae=None, r2=None, loss=None)
+        metrics = Metrics(
+            train=scores,
+            validation=scores,
+            baseline=SplitScores(train=scores),
+            folds=[{"rmse": rmse} for rmse in folds],
+        )
+        results.append(TrialResult(number, scores.rmse, metrics, rows))
+    ranked = sorted(results, key=lambda result: result.score)
+    return choose_winner(ranked, results[0], "rmse", trials or len(results)).trial
+
+
+def test_a_lead_counts_by_its_rows_its_folds_and_the_number_of_trials():
+    default = np.array([10, 11, 9, 10])
+    steady, erratic = 0.95 * default, np.array([11, 12, 5, 9])
+    assert winner_among(default, steady, rows=100) == 1
+    assert winner_among(default, steady, rows=500) == 2
+    assert winner_among(default, steady, rows=500, trials=100) == 1
+    assert winner_among(default, erratic, rows=10_000) == 1
+    assert winner_among(default, erratic, steady, rows=10_000) == 3
+    assert winner_among([10], [9.5], rows=10_000) == 2
+
+
+def test_a_lucky_trial_does_not_displace_the_defaults(api):
+    random = np.random.default_rng(1)
+    table = homes().assign(**{f"noise{number}": random.normal(size=200) for number in range(3)})
+    space = {
+        "features": {"choices": [["area", "district", "rooms"], list(table.drop(columns="rent"))]}
+    }
+    search = api.wait_for_search(api.search(api.upload(table), "rent", space=space))
+    assert [trial["number"] for trial in search["leaderboard"]] == [2, 1]
+    assert search["winner"]["trial"] == 1
+    assert "Trial 2 was ahead by" in search["winner"]["reason"]
+    assert len(api.model(search)["inputs"]) == 6
+    assert "Trial 1 won" in api.get(f"/ui/searches/{search['id']}").text
+
+
+def test_a_clearly_better_trial_displaces_the_defaults(api, fraud):
+    space = {"class_weight": {"choices": ["balanced", None]}}
+    search = api.wait_for_search(api.search(fraud, "y", space=space, metric="recall"))
+    assert (search["positive_class"], search["winner"]["trial"]) == ("fraud", 2)
+    assert api.model(search)["config"]["class_weight"] == "balanced"
+
+
+def test_in_a_space_without_the_defaults_the_best_trial_wins(api, fraud):
+    space = {"model.l2": {"choices": [0.101, 0.1]}}
+    search = api.wait_for_search(api.search(fraud, "y", space=space))
+    assert search["winner"]["trial"] == search["leaderboard"][0]["number"] == 2

@@ -66,7 +66,7 @@ def test_a_search_is_cancelled_whole_and_holds_its_dataset_till_then(api):
 
 
 @pytest.mark.one_database
-def test_the_default_space_of_auto_starts_from_both_defaults(api, dataset):
+def test_the_default_space_of_auto_starts_from_auto_and_then_the_default_network(api, dataset):
     job = {"model": {"type": "auto", "l2": "auto"}, "training": {"epochs": 3}, **ONCE}
     search = api.wait_for_search(api.search(dataset, "rent", job, budget={"trials": 4}))
     assert "training.epochs" not in search["space"]

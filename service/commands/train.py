@@ -89,7 +89,8 @@ TimeOption = Annotated[
 ]
 SeedOption = Annotated[int | None, _option(COLUMNS, "For the split and the starting weights.")]
 ModelTypeOption = Annotated[
-    str | None, _option(MODEL, "linear, mlp, or auto for the better of them.", metavar="TYPE")
+    str | None,
+    _option(MODEL, "auto, the default, picks the best. Or linear or mlp.", metavar="TYPE"),
 ]
 
 

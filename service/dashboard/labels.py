@@ -15,6 +15,7 @@ from models.evaluation.metrics import (
 from models.families.base import ModelFamily, get_family
 from models.plugins import FAMILIES
 from models.spec.job import JobSpec
+from models.spec.sections import ModelSettings
 from service.jobs.schemas import JobRead
 from service.searches.schemas import higher_is_better
 
@@ -187,8 +188,13 @@ def largest(values: dict[str, float] | list[float], limit: int) -> list[tuple[ob
 
 
 def families() -> dict[str, ModelFamily]:
-    """Every model family, by name."""
-    return {name: get_family(name) for name in FAMILIES.names}
+    """Every model family, by the value that the form sends for it. The default comes first.
+
+    That one is sent as no type at all, so that choosing an optimizer still gives a linear model.
+    """
+    default = ModelSettings().type
+    others = {name: get_family(name) for name in FAMILIES.names if name != default}
+    return {"": get_family(default), **others}
 
 
 def family_noun(name: str) -> str:

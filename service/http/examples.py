@@ -23,7 +23,13 @@ area,rooms,district,rent
 _REQUIRED = {"dataset_id": DATASET_NAME, "target": "rent"}
 
 JOBS = {
-    "defaults": Example(summary="A linear model", value={**_REQUIRED, "name": MODEL_NAME}),
+    "defaults": Example(
+        summary="The best model, with no settings", value={**_REQUIRED, "name": MODEL_NAME}
+    ),
+    "linear": Example(
+        summary="A linear model",
+        value={**_REQUIRED, "name": "rent-by-line", "model": {"type": "linear"}},
+    ),
     "descent": Example(
         summary="Batch gradient descent, step by step",
         value={
@@ -43,15 +49,15 @@ SEARCHES = {
     "penalty": Example(
         summary="Three penalties for a linear model",
         value={
-            "job": _REQUIRED,
+            "job": {**_REQUIRED, "model": {"type": "linear"}},
             "name": "rent-by-search",
             "space": {"model.l2": {"choices": [0, 0.01, 1]}},
         },
     ),
     "default": Example(
-        summary="Both kinds of model, in the default space",
+        summary="The default space",
         value={
-            "job": {**_REQUIRED, "model": {"type": "auto"}},
+            "job": _REQUIRED,
             "name": "rent-by-search",
             "budget": {"trials": 3},
         },

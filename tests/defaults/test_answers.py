@@ -234,7 +234,7 @@ def test_a_lead_counts_by_its_rows_its_folds_and_the_number_of_trials():
 
 def test_a_lucky_trial_does_not_displace_the_defaults(api):
     random = np.random.default_rng(1)
-    table = homes().assign(**{f"noise{number}": random.normal(size=200) for number in range(3)})
+    table = homes().assign(**{f"noise{number}": random.normal(size=200) for number in range(8)})
     space = {
         "features": {"choices": [["area", "district", "rooms"], list(table.drop(columns="rent"))]}
     }
@@ -242,7 +242,7 @@ def test_a_lucky_trial_does_not_displace_the_defaults(api):
     assert [trial["number"] for trial in search["leaderboard"]] == [2, 1]
     assert search["winner"]["trial"] == 1
     assert "Trial 2 was ahead by" in search["winner"]["reason"]
-    assert len(api.model(search)["inputs"]) == 6
+    assert len(api.model(search)["inputs"]) == 11
     assert "Trial 1 won" in api.get(f"/ui/searches/{search['id']}").text
 
 

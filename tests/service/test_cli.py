@@ -79,7 +79,8 @@ def shell(keyed):
 
 @pytest.fixture(scope="module")
 def trained(shell):
-    return shell.run("train", "homes.csv", "--target", "rent", "--name", "rent")
+    flags = "--target rent --name rent --model linear"
+    return shell.run("train", "homes.csv", *flags.split())
 
 
 @pytest.fixture(scope="module")

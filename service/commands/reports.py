@@ -43,9 +43,19 @@ def report(client: Client, collection: str, resource: Json, as_json: bool) -> No
     if collection == "searches" and resource["job_id"]:
         with suppress(CommandError):  # the winner's job may have been deleted
             winner = client.get(resource_path("jobs", resource["job_id"]))
+            if winner["metrics"]:
+                _print_winner_validation(winner, resource)
             print_warnings(winner["warnings"])
     if resource.get("model_id"):
         _print_model_usage(client, resource["model_id"])
+
+
+def _print_winner_validation(winner: Json, search: Json) -> None:
+    """Print what a search's estimate does not hold: its method, and the metrics for new groups."""
+    if summary := winner["outcome"]["validation_summary"]:
+        print_line(summary)
+    if columns := _new_groups_column(winner["metrics"]):
+        print_block(_metrics_table(columns, _estimated_metrics(search), search["positive_class"]))
 
 
 def report_outcome(client: Client, collection: str, ended: Json, as_json: bool) -> None:
@@ -85,28 +95,41 @@ def _print_job(job: Json) -> None:
     print_line(f"Job {job['id']}: {job['status']}", "bold")
     print_line(", ".join(facts))
     if job["metrics"]:
-        _print_metrics(job["metrics"], job["outcome"]["comparison"])
+        _print_metrics(job["metrics"], job["outcome"])
     print_warnings(job["warnings"])
     if job["error"]:
         print_error(job["error"]["detail"])
 
 
-def _print_metrics(metrics: Json, comparison: list[Json] | None) -> None:
-    """Print the metrics beside those of the baseline, which always predicts the best constant."""
+def _print_metrics(metrics: Json, outcome: Json) -> None:
+    """Print the metrics beside those of the baseline, which always predicts the best constant.
+
+    `outcome` is a job's outcome, or a model's card.
+    """
     columns = {"train": metrics["train"]}
     if metrics["folds"]:
         columns[f"mean of {len(metrics['folds'])} folds"] = metrics["validation"]
         columns["spread"] = metrics["spread"]
     elif metrics["validation"]:
         columns["validation"] = metrics["validation"]
+    columns |= _new_groups_column(metrics)
     columns["baseline"] = metrics["baseline"]["validation"] or metrics["baseline"]["train"]
     names = [name for name in SHOWN_METRICS if name in metrics["train"]]
     positive_class = metrics["train"].get("positive_class")
     print_block(_metrics_table(columns, names, positive_class))
-    if comparison:
+    if summary := outcome["validation_summary"]:
+        print_line(summary)
+    if comparison := outcome["comparison"]:
         # With the metrics of a class too, the table would be wider than a terminal.
         overall_names = [name for name in names if name not in CLASS_METRICS]
         print_block(_comparison_table(comparison, overall_names))
+
+
+def _new_groups_column(metrics: Json) -> dict[str, Json]:
+    """The metrics for entities that training never saw, under their heading, if there are any."""
+    if not metrics["new_groups"]:
+        return {}
+    return {f"new {escape_controls(metrics['group_column'])}": metrics["new_groups"]}
 
 
 def _metric_title(name: str, positive_class: object) -> str:
@@ -151,12 +174,15 @@ def _print_search(search: Json) -> None:
         print_line(f"Trial {winner['trial']} won. {winner['reason']}")
     estimate = search["estimate"]
     if estimate:
-        wanted = dict.fromkeys([*SHOWN_METRICS, search["metric"]])
-        names = [name for name in wanted if name in estimate]
-        columns = {"winner, on rows that no trial saw": estimate}
-        print_block(_metrics_table(columns, names, search["positive_class"]))
+        columns = {"winner, estimated for new data": estimate}
+        print_block(_metrics_table(columns, _estimated_metrics(search), search["positive_class"]))
     if search["error"]:
         print_error(search["error"]["detail"])
+
+
+def _estimated_metrics(search: Json) -> list[str]:
+    wanted = dict.fromkeys([*SHOWN_METRICS, search["metric"]])
+    return [name for name in wanted if name in (search["estimate"] or ())]
 
 
 def leaderboard_table(search: Json) -> Table:
@@ -183,7 +209,7 @@ def _print_model(model: Json) -> None:
     dataset = model["lineage"]["dataset"]["name"]
     print_line(f"Model {_versioned_name(model)} ({model['id']}{aliases})", "bold")
     print_line(f"{model['type']} {model['task']} of {model['target']}, trained on {dataset}")
-    _print_metrics(model["metrics"], model["comparison"])
+    _print_metrics(model["metrics"], model)
     print_block(_inputs_table(model))
     if model["coefficients"]:
         _print_coefficients(model)
@@ -258,8 +284,14 @@ def _created(resource: Json) -> datetime:
 
 
 def _validation_score(job: Json) -> str | None:
-    scores = job["metrics"]["validation"] if job["metrics"] else None
-    return _named_score(scores, "rmse") or _named_score(scores, "accuracy")
+    metrics = job["metrics"]
+    if not metrics or not metrics["validation"]:
+        return None
+    name = "rmse" if "rmse" in metrics["validation"] else "accuracy"
+    text = _named_score(metrics["validation"], name)
+    for heading, scores in _new_groups_column(metrics).items():
+        text = f"{text}; {heading}: {format_value(scores[name])}"
+    return text
 
 
 def _named_score(scores: Json | None, metric: str, positive_class: object = None) -> str | None:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from models.data.schema import Label, label_text
-from models.errors import quote_names
+from models.errors import GradfitWarning, quote_names
 from models.evaluation.metrics import (
     ClassificationScores,
     Metrics,
@@ -48,6 +48,9 @@ HEADINGS = {
     "time_limit": "The job ran out of time",
     "crashed": "The training process crashed",
     "leakage": "Some columns give the answer away",
+    "no_better_than_guess": "The model is no better than a guess",
+    "repeated_rows": "Repeated rows flatter the metrics",
+    "out_of_range": "A value is far from those in training",
     "not_converged": "Training stopped short",
     "column_left_out": "Some columns were not used",
     "rows_without_target": "Some rows were not used",
@@ -152,7 +155,7 @@ def best(name: str, values: list[float | None]) -> float | None:
     return choose((value for value in values if value is not None), default=None)
 
 
-def verdict(metrics: Metrics, config: JobSpec) -> str:
+def verdict(metrics: Metrics, config: JobSpec, warnings: list[GradfitWarning]) -> str:
     """A few sentences that compare a model with the baseline, for a reader new to metrics."""
     scores = metrics.validation or metrics.train
     baseline_scores = metrics.baseline.validation or metrics.baseline.train
@@ -173,9 +176,11 @@ def verdict(metrics: Metrics, config: JobSpec) -> str:
             f"On {rows}, the model gets {config.target} right {score_text} of the time.",
             f"Always guessing the commonest class gets {baseline_text}.",
         ]
-    # A quantile model is meant to miss on one side, so its mean error may well be the larger.
-    if best(name, [score, baseline]) == baseline and config.model.loss != "quantile":
-        sentences.append("By this measure the model is no better than a guess.")
+    if isinstance(scores, ClassificationScores) and scores.positive_class is not None:
+        label = label_text(scores.positive_class)
+        sentences.append(f"The model finds {scores.recall:.1%} of the rows whose class is {label}.")
+    if any(warning.code == "no_better_than_guess" for warning in warnings):
+        sentences.append("Allowing for chance, it is no better than a guess.")
     if not metrics.validation:
         sentences.append("No rows were held out, so new ones may fare worse.")
     return " ".join(sentences)

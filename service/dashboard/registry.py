@@ -66,7 +66,8 @@ def describe_model(
     with context.database.begin() as session:
         model = operations.read_model(session, reference)
         dataset = session.get(Dataset, model.lineage.dataset.id)
-    manifest = handler_of(request).models.load(model.id).predictor.manifest
+    predictor = handler_of(request).models.load(model.id).predictor
+    manifest = predictor.manifest
     profiles = profiles_of(dataset) if dataset else []
     fields = predict_form.make_fields(manifest.preprocessor, profiles, form)
 
@@ -88,6 +89,7 @@ def describe_model(
     return {
         "model": model,
         "has_dataset": dataset is not None,
+        "has_predictions": dataset is not None or predictor.held_out is not None,
         "fields": sorted(fields, key=lambda field: rank.get(field.column.name, 0)),
         "body": body,
         "curl": predict_form.curl_command(origin_of(request), body, needs_key),

@@ -23,7 +23,7 @@ def predicted_against_actual(canvas: Canvas, sample: ScoredRows) -> None:
     """Draw a regression's predictions against the actual values."""
     canvas.title("Predicted against actual")
     actual, predicted = sample.y_true, sample.y_pred[:, 0]
-    target = canvas.label(sample.target, 0.28)
+    target = canvas.label(sample.target.column.name, 0.28)
     ends = [min(actual.min(), predicted.min()), max(actual.max(), predicted.max())]
     (diagonal,) = canvas.axes.plot(ends, ends, color="C1", linewidth=1.2, zorder=3)
     canvas.legend([(diagonal, "a perfect prediction")], loc="upper left")
@@ -36,7 +36,7 @@ def residuals(canvas: Canvas, sample: ScoredRows) -> None:
     """Draw a regression's errors against its predictions."""
     canvas.title("Residuals")
     actual, predicted = sample.y_true, sample.y_pred[:, 0]
-    target = canvas.label(sample.target)
+    target = canvas.label(sample.target.column.name)
     canvas.axes.axhline(0, color="C1", linewidth=1.2, zorder=3)
     _scatter(canvas, predicted, actual - predicted)
     _add_caption(canvas, sample.caption)
@@ -68,8 +68,8 @@ def roc_curve(is_positive: FloatArray, scores: FloatArray) -> tuple[FloatArray, 
 def roc(canvas: Canvas, sample: ScoredRows) -> None:
     """Draw a ROC curve for each class, and name the weakest ones."""
     axes = canvas.axes
-    classes = sample.classes
-    positive = sample.positive_index
+    classes = sample.target.classes or []
+    positive = sample.target.positive_index
     canvas.title("ROC, each class against the rest" if positive is None else "ROC curve")
     _add_caption(canvas, sample.caption)
 

@@ -57,7 +57,7 @@ class EvaluationPlotQuery(PlotQuery):
 
     dataset_id: str | None = Field(
         default=None,
-        description="A dataset with the model's inputs and target; its own if left out",
+        description="A dataset with the model's inputs and target; the held-out rows if left out",
     )
 
 

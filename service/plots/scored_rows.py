@@ -11,13 +11,15 @@ import pyarrow as pa
 from models.data.arrays import BoolArray, FloatArray, IndexArray
 from models.data.batch import take_rows
 from models.data.schema import Label
+from models.data.target import Target
 from models.errors import InvalidInputError
 from models.evaluation.metrics import ClassificationScores
+from models.evaluation.scoring import Predictions
 from models.predictor import Manifest, Predictor
 from models.validation.partition import partition_table
 from service.datasets.stored import StoredDataset
 from service.plots.training_data import as_trained, open_training_dataset
-from service.predictions.cache import process_model_cache
+from service.predictions.cache import ServedModel, process_model_cache
 from service.predictions.schemas import PredictionOptions
 from service.predictions.stored import no_known_target, score_span
 from service.registry.schemas import ModelRead
@@ -37,9 +39,7 @@ class Caption(NamedTuple):
 class ScoredRows(NamedTuple):
     """A sample of a dataset's rows, as their targets and a model's predictions for them."""
 
-    target: str
-    classes: list[Label]
-    positive_index: int | None
+    target: Target
     y_true: FloatArray
     """Each row's target value, or the index of its class."""
     y_pred: FloatArray
@@ -56,8 +56,42 @@ class ConfusionMatrix(NamedTuple):
 
 
 def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
-    """Predict for a fixed random sample of `dataset`, or of the model's training dataset."""
+    """A fixed random sample of `dataset`, or else of the rows that validated the model.
+
+    For a model that keeps no held-out predictions, its training dataset stands in.
+    """
     served = process_model_cache().load(model.id)
+    held_out = served.predictor.held_out
+    if dataset is None and held_out is not None:
+        return _sample_held_out(model, served.predictor.manifest, held_out)
+    return _predict_sample(model, served, dataset)
+
+
+def _sample_held_out(model: ModelRead, manifest: Manifest, held_out: Predictions) -> ScoredRows:
+    labelled, y_pred = held_out
+    rows = _sample(model, np.arange(len(y_pred)))
+    count = f"{len(rows):,}" if len(rows) == len(y_pred) else f"A random {len(rows):,} of the"
+    source = "the validation dataset" if model.validated_by == "dataset" else "{dataset}"
+    text = f"{count} held-out rows of {source}, predicted by weights that had not trained on them."
+    if model.validated_by == "time":
+        text += " They are later than the training rows."
+    if model.config.warm_start:
+        text += " An earlier model may have seen them."
+    if model.config.sample_weight:
+        text += " The rows are not weighted."
+    caption = Caption(text, model.lineage.dataset.name)
+    return ScoredRows(manifest.target, labelled.y[rows], y_pred[rows], caption)
+
+
+def _sample(model: ModelRead, rows: IndexArray) -> IndexArray:
+    """As many of the rows as a plot shows, always the same ones."""
+    max_rows = MAX_CLASSIFICATION_ROWS if model.classes else MAX_REGRESSION_ROWS
+    if len(rows) <= max_rows:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, max_rows, replace=False))
+
+
+def _predict_sample(model: ModelRead, served: ServedModel, dataset: str | None) -> ScoredRows:
     source = _open(model, dataset)
     manifest = served.predictor.manifest
     target = manifest.target.column.name
@@ -76,11 +110,9 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
     if not len(rows):
         raise no_known_target(target)
 
-    count = f"{len(rows):,}"
-    max_rows = MAX_CLASSIFICATION_ROWS if model.classes else MAX_REGRESSION_ROWS
-    if len(rows) > max_rows:
-        rows = np.sort(np.random.default_rng(0).choice(rows, max_rows, replace=False))
-        count = f"A random {max_rows:,} of {count}"
+    total = len(rows)
+    rows = _sample(model, rows)
+    count = f"{total:,}" if len(rows) == total else f"A random {len(rows):,} of {total:,}"
 
     needed = source.table.select(
         [target, *(column.name for column in manifest.preprocessor.inputs)]
@@ -101,8 +133,7 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
     if manifest.spec.sample_weight:
         text += " The rows are not weighted."
     caption = Caption(text, source.dataset.name)
-    positive = manifest.target.positive_index
-    return ScoredRows(target, model.classes or [], positive, y_true[known], y_pred[known], caption)
+    return ScoredRows(manifest.target, y_true[known], y_pred[known], caption)
 
 
 def confusion_matrix(model: ModelRead, dataset: str | None) -> ConfusionMatrix:
@@ -113,9 +144,10 @@ def confusion_matrix(model: ModelRead, dataset: str | None) -> ConfusionMatrix:
         counts = np.array(scores.confusion_matrix)
         return ConfusionMatrix(model.classes or [], counts, _caption_of_metrics(model, counts))
     sample = score_sample(model, dataset)
-    counts = np.zeros((len(sample.classes), len(sample.classes)))
+    classes = model.classes or []
+    counts = np.zeros((len(classes), len(classes)))
     np.add.at(counts, (sample.y_true.astype(np.int64), sample.y_pred.argmax(axis=1)), 1)
-    return ConfusionMatrix(sample.classes, counts, sample.caption)
+    return ConfusionMatrix(classes, counts, sample.caption)
 
 
 def _caption_of_metrics(model: ModelRead, counts: FloatArray) -> Caption:

@@ -220,8 +220,8 @@ class _SchedulerStep:
         search = self.search
         winner = _choose_winner(self.session, search)
         search.winner = winner.model_dump()
-        trial = search.trials[winner.trial - 1]
-        search.job_id = self._submit(_winning_job(search, trial), is_trial=False)
+        request = _winning_job(self.session, search, search.trials[winner.trial - 1])
+        search.job_id = self._submit(request, is_trial=False)
 
     def _finish_as_winner_did(self) -> None:
         search = self.search
@@ -300,7 +300,7 @@ def _result_of(session: Session, trial: Trial) -> TrialResult | None:
     return TrialResult(trial.number, trial.score, metrics, job.outcome["validation_rows"])
 
 
-def _winning_job(search: Search, trial: Trial) -> JobCreate:
+def _winning_job(session: Session, search: Search, trial: Trial) -> JobCreate:
     """A trial again: measured on the rows that were reserved, then fitted on all."""
     parameters = dict(trial.parameters)
     if trial.best_epoch:
@@ -310,7 +310,14 @@ def _winning_job(search: Search, trial: Trial) -> JobCreate:
     validation = {
         "group": of_trials["group"],
         "time": of_trials["time"],
+        "adaptive": of_trials.get("adaptive"),
         "fraction": of_trials["reserve"],
         "refit": True,
     }
+    job = session.get(Job, trial.job_id)
+    compares_models = job and job.outcome and job.outcome.get("comparison")
+    if compares_models and trial is search.default_trial:
+        # On the reserved rows alone, `auto` might choose worse than it does without a search.
+        # The defaults did not win by luck, so their estimate may use all the rows.
+        validation["fraction"] = None
     return job_with(search.job | {"validation": validation}, parameters)

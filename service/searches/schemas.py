@@ -91,7 +91,7 @@ class SearchSummary(BaseModel, from_attributes=True):
     job_id: str | None = Field(description="The job that trains the winner, once there is one")
     model_id: str | None
     estimate: dict[str, float | None] | None = Field(
-        description="The winner's metrics on rows that no trial saw: what to expect of new data"
+        description="The winner's metrics, free of the leaderboard's luck: those of new data"
     )
     error: JobError | None
     created_at: datetime

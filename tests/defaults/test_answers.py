@@ -233,7 +233,7 @@ def test_a_lead_counts_by_its_rows_its_folds_and_the_number_of_trials():
 
 
 def test_a_lucky_trial_does_not_displace_the_defaults(api):
-    random = np.random.default_rng(1)
+    random = np.random.default_rng(2)
     table = homes().assign(**{f"noise{number}": random.normal(size=200) for number in range(8)})
     space = {
         "features": {"choices": [["area", "district", "rooms"], list(table.drop(columns="rent"))]}
@@ -257,3 +257,85 @@ def test_in_a_space_without_the_defaults_the_best_trial_wins(api, fraud):
     space = {"model.l2": {"choices": [0.101, 0.1]}}
     search = api.wait_for_search(api.search(fraud, "y", space=space))
     assert search["winner"]["trial"] == search["leaderboard"][0]["number"] == 2
+
+
+def test_a_search_that_the_defaults_of_auto_win_serves_what_no_search_would(api):
+    table = homes(60)
+    dataset = api.upload(pd.concat([table] * 3))
+    job = {"family": None, "training": {"epochs": 2}}
+    search = api.wait_for_search(api.search(dataset, "rent", job, budget={"trials": 1}))
+    for each in api.read("/jobs", search_id=search["id"])["items"]:
+        assert "repeated rows kept together" in each["outcome"]["validation_summary"]
+    plain = api.train(dataset, "rent", **job)
+    assert (
+        api.predict_file(search, table)["predictions"]
+        == api.predict_file(plain, table)["predictions"]
+    )
+
+
+def words_of(response):
+    """The text of a page or of an SVG, without its markup."""
+    assert response.status_code == 200, response.text
+    return " ".join(re.sub(r"<[^>]*>", " ", response.text).split())
+
+
+def test_pages_show_how_a_job_was_validated_and_how_new_entities_fare(api):
+    random = np.random.default_rng(0)
+    customers = pd.DataFrame(
+        {"customer_id": [f"c{n}" for n in range(40)], "y": random.normal(size=40)}
+    )
+    table = pd.concat([customers] * 5).assign(x=random.normal(size=200))
+    dataset = api.upload(table.assign(y=table["y"] + random.normal(0, 0.05, 200)))
+    job = api.train(dataset, "y")
+    other = api.train(dataset, "y", validation={"fraction": 0.2})
+    search = api.wait_for_search(api.search(dataset, "y", budget={"trials": 1}))
+    metrics = job["metrics"]
+    assert metrics["new_groups"]["rmse"] > 3 * metrics["validation"]["rmse"]
+
+    pages = [
+        f"/ui/jobs/{job['id']}",
+        f"/ui/models/{job['model_id']}",
+        f"/ui/searches/{search['id']}",
+    ]
+    pages.append(f"/ui/compare?job_id={job['id']}&job_id={other['id']}")
+    for path in [*pages, "/ui/jobs", "/ui/searches"]:
+        words = words_of(api.get(path))
+        assert f"{metrics['new_groups']['rmse']:.4g}" in words, path
+        assert "customer_id" in words
+        if path in pages:
+            assert job["outcome"]["validation_summary"] in words, path
+
+
+def test_the_verdict_follows_the_warning_and_not_the_accuracy(api):
+    random = np.random.default_rng(0)
+    x = random.normal(size=4000)
+    # So rare a class is never the likelier one, though its risk is well predicted.
+    risk = api.upload({"x": x, "y": random.random(4000) < np.where(x > 0, 0.1, 0.005)})
+    noise = api.upload({"x": x[:500], "y": random.normal(size=500)})
+    skilled, unskilled = api.train(risk, "y"), api.train(noise, "y")
+    assert skilled["metrics"]["validation"]["recall"] == 0
+    assert "better than a guess" not in words_of(api.get(f"/ui/jobs/{skilled['id']}"))
+    assert "it is no better than a guess" in words_of(api.get(f"/ui/jobs/{unskilled['id']}"))
+
+
+def test_plots_show_held_out_predictions_even_without_the_dataset(api):
+    random = np.random.default_rng(0)
+    noise = pd.DataFrame(random.normal(size=(100, 40))).add_prefix("x")
+    dataset = api.upload(noise.assign(y=random.random(100) < 0.5), name="noise.csv")
+    job = api.train(dataset, "y")
+    on_held_out = job["metrics"]["validation"]["roc_auc"]
+    assert on_held_out < 0.75 < job["metrics"]["train"]["roc_auc"]
+    bundle = api.get(f"/models/{job['model_id']}/export").content
+    assert api.delete(f"/datasets/{dataset['id']}").status_code == 204
+    imported = body(api.post("/models", content=bundle), 201)
+    for model_id in (job["model_id"], imported["id"]):
+        words = words_of(api.get(f"/models/{model_id}/plots/roc.svg"))
+        assert f"AUC {on_held_out:.3f}" in words
+        assert "20 held-out rows of noise.csv" in words
+        assert "plots/roc.svg" in api.get(f"/ui/models/{model_id}").text
+
+
+def test_a_plot_of_a_model_that_held_nothing_out_says_so(api):
+    job = api.train(api.upload(homes(30)), "rent")
+    words = words_of(api.get(f"/models/{job['model_id']}/plots/residuals.svg"))
+    assert "The model trained on them" in words

@@ -130,8 +130,20 @@ def test_train_prints_the_metrics_beside_the_baseline_and_names_the_model(traine
     metrics = job["metrics"]
     expected = [metrics["train"], metrics["validation"], metrics["baseline"]["validation"]]
     assert row(trained.stdout, "rmse") == rounded([scores["rmse"] for scores in expected])
+    assert job["outcome"]["validation_summary"] in trained.stdout
     assert "gradfit predict rent:1 FILE" in trained.stdout
     assert "200 rows, 4 columns" in trained.stderr
+
+
+def test_train_compares_models_and_names_the_positive_class_and_new_entities(shell, keyed):
+    table = homes().assign(customer_id=[f"c{number}" for number in range(40)] * 5)
+    table["rent"] = table["rent"].gt(1400).map({True: "dear", False: "cheap"})
+    flags = "--target rent --name classes --positive-class cheap --epochs 2"
+    printed = shell.run("train", "-", *flags.split(), stdin=table.to_csv(index=False)).stdout
+    metrics = keyed.api.read("/jobs", name="classes")["items"][0]["metrics"]
+    assert re.search(r"new customer_id +baseline.*\ncompared.*\nmlp", printed, re.DOTALL)
+    assert row(printed, "precision of cheap")[-2] == rounded(metrics["new_groups"]["precision"])
+    assert "new customer_id" in shell.run("list", "jobs", "--name", "classes").stdout
 
 
 def test_flags_settings_and_overrides_reach_the_job(shell, keyed):

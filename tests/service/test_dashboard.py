@@ -92,6 +92,8 @@ def test_from_a_key_and_a_file_to_a_prediction(browser, keyed, tmp_path):
         page.wait_for_load_state()
         page.locator("[type=file]").set_input_files(HOUSES)
         expect(page.get_by_text("500 rows · 6 columns")).to_be_visible()
+        expect(page.get_by_role("radio").first).to_be_checked()
+        expect(page.get_by_role("radio").first).to_have_accessible_name(re.compile("^Auto"))
         train(page, "price")
         expect(page.get_by_text("the model misses price by")).to_be_visible()
         assert_plots_drawn(page, 4)

@@ -93,15 +93,15 @@ def test_predictions_and_residuals_are_those_of_the_held_out_rows(api, regressio
         ("residuals", predicted, held.rent - predicted),
     ):
         picture = svg(api, of_model(regression, plot))
-        assert "50 rows of plotted.csv. They were held out" in words(picture)
+        assert "50 held-out rows of plotted.csv" in words(picture)
         for places, values in zip(points(picture), (x, y), strict=True):
             assert_drawn(places, values)
 
 
-def test_a_model_with_a_validation_dataset_is_plotted_on_its_own_rows(api, dataset):
+def test_a_model_with_a_validation_dataset_is_plotted_on_those_rows(api, dataset):
     job = api.train(dataset, "rent", validation={"dataset_id": api.upload(TABLE[:20])["id"]})
     said = words(svg(api, of_model(job, "residuals")))
-    assert "200 rows of plotted.csv. The model trained on them" in said
+    assert "20 held-out rows of the validation dataset" in said
     curve = api.read(f"/models/{job['model_id']}/loss-landscape", points=3)
     assert curve["losses"][1] == pytest.approx(job["metrics"]["train"]["mse"])
 
@@ -114,7 +114,8 @@ def test_a_warm_start_is_plotted_on_the_rows_as_its_job_read_them(api):
     # On its own, this upload reads the codes as numbers, and -200 as a value rather than missing.
     later = api.upload(table.query("code != 'x'"))
     job = api.train(later, "rent", warm_start=first["model_id"], **HELD_OUT)
-    assert points(svg(api, of_model(job, "residuals"))).shape == (2, 35)
+    for query in ({}, {"dataset_id": later["id"]}):
+        assert points(svg(api, of_model(job, "residuals"), **query)).shape == (2, 35)
     curve = api.read(f"/models/{job['model_id']}/loss-landscape", points=3)
     assert curve["losses"][1] == pytest.approx(job["metrics"]["train"]["mse"])
 
@@ -133,9 +134,9 @@ def test_a_long_dataset_is_sampled_and_a_fault_in_it_keeps_its_row(api, regressi
     assert f"Row {fault['row']} " in fault["message"]
 
 
-def test_roc_says_that_a_refitted_model_trained_on_its_rows(api, classifier):
+def test_roc_says_that_a_refitted_model_trained_on_its_dataset(api, dataset, classifier):
     chances = np.array(api.predict_file(classifier, TABLE)["probabilities"])[:, 1]
-    said = words(svg(api, of_model(classifier, "roc")))
+    said = words(svg(api, of_model(classifier, "roc"), dataset_id=dataset["id"]))
     assert f"y: AUC {metrics.roc_auc_score(TABLE.dear, chances):.3f}" in said
     assert "200 rows of plotted.csv. The model trained on them" in said
 
@@ -213,11 +214,12 @@ def test_names_and_classes_are_text_and_some_plots_outlive_the_dataset(api):
     table = pd.DataFrame({HOSTILE[0]: range(60), HOSTILE[1]: [0, 1.5] * 30, "y": HOSTILE * 20})
     dataset = api.upload(table, name=HOSTILE[0])
     job = api.train(dataset, "y")
+    unvalidated = api.train(dataset, "y", validation={"fraction": 0})
     said = words(svg(api, of_model(job, "roc")))
     assert all(f"{label}: AUC" in said for label in HOSTILE)
-    assert f"rows of {HOSTILE[0]}." in said
+    assert f"rows of {HOSTILE[0]}," in said
     api.delete(f"/datasets/{dataset['id']}")
-    problem(api.get(of_model(job, "roc.svg")), 409, "dataset_deleted")
+    problem(api.get(of_model(unvalidated, "roc.svg")), 409, "dataset_deleted")
     assert set(HOSTILE) <= set(texts(svg(api, of_model(job, "confusion-matrix"))))
     shown = texts(svg(api, of_model(job, "importance")))
     for entry in api.model(job)["importance"]:

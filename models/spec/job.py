@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, GetPydanticSchema, create_model
 from pydantic.fields import FieldInfo
 
-from models.data.schema import Label
 from models.plugins import FAMILY_SETTINGS
 from models.spec.sections import (
     ModelSettings,
@@ -68,7 +67,7 @@ class JobSpec(Section):
         default=None, description="A number column that weights the rows"
     )
     class_weight: Literal["balanced"] | dict[str, Positive] | None = None
-    positive_class: Label | None = Field(
+    positive_class: bool | int | float | str | None = Field(
         default=None,
         description="Of two classes, the one that precision, recall, F1, thresholds and "
         "explanations refer to. If left out: true, yes or 1, or else the rarer class",

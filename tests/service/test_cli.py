@@ -162,7 +162,7 @@ def test_flags_settings_and_overrides_reach_the_job(shell, keyed):
 
 
 def test_auto_shows_what_it_compared_and_the_spread_over_folds(shell, keyed, job):
-    flags = "--target rent --name chosen --model auto --time-budget 0.1"
+    flags = "--target rent --name chosen --folds 4 --time-budget 0.1"
     printed = shell.run("train", "--dataset", job["dataset_id"], *flags.split()).stdout
     model = keyed.api.read("/models/chosen")
     metrics = model["metrics"]

@@ -148,16 +148,16 @@ def _move_to_disk(arrays: list[pa.Array]) -> list[pa.Array]:
 
 
 def _locate_columns(wanted: list[str], table: RawTable, trained: Parsing) -> list[int]:
-    """Each wanted column's position in the file, by its exact name or else in any letter case."""
+    """Each wanted column's position in the file, by its exact name or else by a plain form."""
     names = _column_names(wanted, table, trained)
     exact = {name: position for position, name in enumerate(names)}
     unclaimed = exact.keys() - set(wanted)
-    # In reverse, so that the first of two names that differ only in case wins.
-    any_case = {name.casefold(): exact[name] for name in reversed(names) if name in unclaimed}
+    # In reverse, so that the first of two names with the same plain form wins.
+    plain = {_plain_name(name): exact[name] for name in reversed(names) if name in unclaimed}
     positions = []
     absent = []
     for name in wanted:
-        position = exact.get(name, any_case.get(name.casefold()))
+        position = exact.get(name, plain.get(_plain_name(name)))
         if position is None:
             absent.append(name)
         else:
@@ -169,6 +169,11 @@ def _locate_columns(wanted: list[str], table: RawTable, trained: Parsing) -> lis
             [CellError(column=name, message="The model needs this column.") for name in absent],
         )
     return positions
+
+
+def _plain_name(name: str) -> str:
+    """The form that `Store Id` and `store_id` share."""
+    return name.casefold().replace("_", " ")
 
 
 def _column_names(wanted: list[str], table: RawTable, trained: Parsing) -> list[str]:

@@ -99,6 +99,7 @@ def test_only_wholly_empty_lines_are_dropped(upload):
     [
         "a,b,c\n,per day,\n1,2,x\n3,4,y\n",
         "a,b,c\nkg,[s],\n1,2,x\n3,4,y\n",
+        "a,b,c\n-,-,\n1,2,x\n3,4,y\n",
         "a,b,c\n1,2,x\n3,4,y\n,6,Total\n\nSource: a survey\n",
     ],
 )
@@ -109,8 +110,14 @@ def test_units_and_totals_get_no_prediction_though_training_had_none(upload, tex
 def test_rows_that_only_look_like_units_or_totals_are_not_dropped(upload):
     model = upload(PLAIN)
     assert model.predict("a,b,c\n-,,\n1,2,x\n3,4,y\n5,7,Total\n")["a"] == [None, 1, 3, 5]
+    assert model.predict("a,b,c\n-,-,\n1,-,x\n3,4,y\n")["a"] == [None, 1, 3]
     with pytest.raises(InvalidInputError, match="'abc'"):
         model.predict("a,b,c\nabc,def,\n1,2,x\n3,4,y\n")
+
+
+def test_a_name_may_be_written_as_words(upload):
+    model = upload("floor_area,n\n1.5,2\n")
+    assert model.predict("n,Floor Area\n3,4.5\n") == {"floor_area": [4.5], "n": [3]}
 
 
 def test_a_spreadsheets_day_numbers_are_dates_where_dates_are_expected(upload):

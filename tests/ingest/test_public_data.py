@@ -22,7 +22,7 @@ TABLES = {
     "telco.csv": (7_043, ["customerID"], []),
     "titanic.csv": (891, ["PassengerId"], ["mixed_column"]),
     "wine_white.csv": (4_898, [], []),
-    "worldbank_fertility.csv": (264, [], ["skipped_lines"]),
+    "worldbank_fertility.csv": (264, ["Country Code"], ["skipped_lines"]),
 }
 
 

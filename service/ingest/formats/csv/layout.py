@@ -87,9 +87,20 @@ def _count_input_subheaders(rows: list[Row], wanted: set[str], trained: Parsing)
     next_row = dict(zip(header, below[0], strict=False)) if below else {}
     under_features = [cell for name, cell in next_row.items() if clean(name).casefold() in wanted]
     has_words = any(cell not in ("", "-") for cell in next_row.values())
-    if trained.units_row or (has_words and all(map(_is_unit, under_features))):
+    has_units = has_words and all(map(_is_unit, under_features))
+    if trained.units_row or has_units or _starts_with_dashes_for_units(below):
         return _count_units_rows(below, lenient=True)
     return 0
+
+
+def _starts_with_dashes_for_units(rows: list[Row]) -> bool:
+    """Whether the first row is like `,,-,-`: blank above labels, and a dash for "no unit".
+
+    A file that writes missing values as dashes would have them in every column, or in other rows.
+    """
+    if not rows or set(rows[0]) != {"", "-"} or any("-" in row for row in rows[1:]):
+        return False
+    return any(not top and below for top, below in _sample_columns(rows))
 
 
 def _skip_titles(rows: list[Row], first: int) -> int:

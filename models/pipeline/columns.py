@@ -15,6 +15,12 @@ from models.spec.sections import Task
 MAX_CLASSES = 1000
 # A target of so few whole numbers could be classes or amounts.
 MAX_AMBIGUOUS_VALUES = 10
+# Codes repeat. In a table with fewer rows than this for each value, the values are amounts.
+MIN_ROWS_PER_CODE = 4
+# Ratings and ages lie below this, and codes such as 101 to 104 above.
+MAX_RATING = 99
+# Fewer labels than this may well have a row each, in a tiny table.
+MIN_LABELS_TO_BE_UNIQUE = 5
 # Beyond these sizes, squared errors and sums leave the range of float64.
 MAX_TARGET_SIZE = 1e140
 MAX_FEATURE_SIZE = 1e280
@@ -23,7 +29,7 @@ MAX_FEATURE_SIZE = 1e280
 def choose_task(spec: JobSpec, target: ColumnProfile, rows: int) -> Task:
     """Decide between regression and classification, and check that the target suits it."""
     task = spec.task if spec.task != "auto" else _infer_task(spec, target, rows)
-    if problem := _target_problem(spec, target, task):
+    if problem := _target_problem(spec, target, task, rows):
         raise InvalidInputError("invalid_target", f"The target {target.name!r} {problem}")
     return task
 
@@ -40,35 +46,73 @@ def _infer_task(spec: JobSpec, target: ColumnProfile, rows: int) -> Task:
             f"The target {target.name!r} is named like a code, so its numbers could be classes or "
             'amounts. Set "task" to "classification" or "regression".',
         )
-    count = target.distinct or 0
-    counts_from_0_or_1 = (target.min, target.max) in ((0, count - 1), (1, count))
-    if target.whole and counts_from_0_or_1 and count <= MAX_AMBIGUOUS_VALUES and count < rows:
+    if _could_be_codes(target, rows):
+        values = ", ".join(f"{value:.0f}" for value in sorted(float(t.value) for t in target.top))
         raise InvalidInputError(
             "ambiguous_task",
-            f"The target {target.name!r} holds the whole numbers {target.min:.0f} to "
-            f"{target.max:.0f}, which could be classes or amounts. "
-            'Set "task" to "classification" or "regression".',
+            f"The target {target.name!r} holds only the whole numbers {values}, which could be "
+            'classes or amounts. Set "task" to "classification" or "regression".',
         )
     return "regression"
 
 
-def _target_problem(spec: JobSpec, target: ColumnProfile, task: Task) -> str | None:
+def _could_be_codes(target: ColumnProfile, rows: int) -> bool:
+    """Whether a target of numbers could as well name classes."""
+    count, low, high = target.distinct, target.min, target.max
+    if not target.whole or not count or count > MAX_AMBIGUOUS_VALUES:
+        return False
+    assert isinstance(low, float)
+    assert isinstance(high, float)
+    skipped = high - low + 1 - count
+    if low in (0, 1) and not skipped:
+        return count < rows
+    # Classes are numbered from 0 or 1, so a run from higher up is a scale. A long one may well
+    # lack one of its rarer steps.
+    max_skipped = 1 if count >= MAX_AMBIGUOUS_VALUES / 2 else 0
+    is_scale = low > 1 and high <= MAX_RATING and skipped <= max_skipped
+    return not is_scale and rows >= MIN_ROWS_PER_CODE * count
+
+
+def _target_problem(spec: JobSpec, target: ColumnProfile, task: Task, rows: int) -> str | None:
     if target.distinct == 0:
         return "has no values. Choose another column."
     if target.type == "datetime":
         return "holds dates. Choose a column of numbers or classes."
     if task == "classification":
-        if target.distinct == 1:
-            return "has one value only, so there is one class and nothing to tell apart."
-        if target.distinct is None or target.distinct > MAX_CLASSES:
-            return f"has more than {MAX_CLASSES:,} different values, the limit for classes."
-        return None
+        return _classes_problem(spec, target, rows)
     if not isinstance(target.min, float) or not isinstance(target.max, float):
         return f'is a {target.type} column, and regression needs numbers. Set "task" to "auto".'
     size = _largest_magnitude(target)
     if size and not 1 / MAX_TARGET_SIZE < size < MAX_TARGET_SIZE:
         return f"reaches {size:g}, which is too extreme to square. Express it in other units."
     return LOSSES.load(spec.model.loss).target_problem(target) if spec.model.loss else None
+
+
+def _classes_problem(spec: JobSpec, target: ColumnProfile, rows: int) -> str | None:
+    count = target.distinct
+    if count == 1:
+        return "has one value only, so there is one class and nothing to tell apart."
+    # With no task named, `loss: "log"` on measurements can only be a misunderstanding.
+    holds_measurements = target.type == "number" and not target.whole and spec.task == "auto"
+    if count is None or count > MAX_CLASSES:
+        problem = f"has more than {MAX_CLASSES:,} different values, the limit for classes."
+    elif count >= MIN_LABELS_TO_BE_UNIQUE and count > rows / 2:
+        problem = f"has {count:,} different values in {rows:,} rows, too many to be classes."
+    elif holds_measurements and count > MAX_AMBIGUOUS_VALUES and spec.model.loss:
+        problem = f"holds {count:,} different fractional numbers, which are hardly classes."
+    else:
+        return None
+    return f"{problem} {_advice_on_amounts(spec, target)}"
+
+
+def _advice_on_amounts(spec: JobSpec, target: ColumnProfile) -> str:
+    if target.type != "number":
+        remedy = "If it holds amounts, upload it as a number."
+    elif spec.model.loss:
+        remedy = f'The loss "{spec.model.loss}" is for classes: leave it out to predict amounts.'
+    else:
+        remedy = 'To predict amounts, set "task" to "regression".'
+    return f"{remedy} To fit them on a log scale, take the logarithm of the target."
 
 
 def check_sample_weight(spec: JobSpec, columns: Profiles) -> None:

@@ -130,9 +130,8 @@ def test_a_target_with_a_class_for_each_row_is_named_as_the_fault(api):
     dataset = api.upload(
         {"x": [1, 5, 2, 7] * 6, "y": [f"name {letter}" for letter in ascii_letters[:24]]}
     )
-    error = api.wait(api.submit(dataset, "y", validation={"fraction": 0.2}), "failed")["error"]
-    assert error["code"] == "invalid_target"
-    assert "a class of its own" in error["detail"]
+    refusal = problem(api.request_job(dataset, "y"), 422, "invalid_target")
+    assert "24 different values in 24 rows" in refusal["detail"]
 
 
 def test_a_warm_start_keeps_its_classes_and_its_shape(api):

@@ -105,7 +105,7 @@ def descend(
         solver = GradientDescent(objective, penalty, optimizers, rows, spec.training, loop.callback)
     try:
         loop.run(solver)
-        diagnostics.check_final_weights(loop)
+        diagnostics.check_run(loop)
     except DivergenceError as error:
         raise diagnostics.diverged(error) from None
 

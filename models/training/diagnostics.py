@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from models.data.tensors import EncodedRows, to_host
 from models.errors import GradfitWarning, TrainingError
 from models.features.preprocessor import Preprocessor
 from models.spec.job import JobSpec
-from models.training.loop import DivergenceError, TrainingLoop
+from models.training.loop import RECENT_EPOCHS, DivergenceError, TrainingLoop
 from models.training.losses import Squared, constant_loss
 from models.training.objective import Objective
 from models.training.solvers import flat_gradient
@@ -23,6 +24,11 @@ DIVERGENCE_SAMPLE_ROWS = 2048
 MIN_UNEVEN_SCALE_RATIO = 20
 # A run has diverged if it ends this many times worse than both its start and a constant.
 MIN_DIVERGED_RATIO = 1.5
+# The loss of a noisy run jumps about, so it must stay this much worse, for so many epochs.
+MIN_NOISY_DIVERGED_RATIO = 10
+MIN_DIVERGED_EPOCHS = 3
+# A smaller rise than this share of the loss may be jitter around an optimum.
+MIN_RISE = 1e-3
 
 
 class Diagnostics:
@@ -47,14 +53,47 @@ class Diagnostics:
         self._has_intercept = has_intercept
         self._largest_curvature = largest_curvature
 
-    def check_final_weights(self, loop: TrainingLoop) -> None:
-        """Raise `DivergenceError` if the run has ended far worse than it began."""
+    def check_run(self, loop: TrainingLoop) -> None:
+        """Raise `DivergenceError` if the loss was running away, or the weights are far worse."""
+        shown_loss = loop.last_loss * loop.loss_unit
         # A sample is enough to clear a run. To condemn one takes all rows, since the sample may
         # lack the few that the model fits well.
-        if self._loss_if_diverged(self._rows.sample(DIVERGENCE_SAMPLE_ROWS)) is None:
+        sample = self._rows.sample(DIVERGENCE_SAMPLE_ROWS)
+        if self._is_running_away(loop, sample) and self._is_running_away(loop, self._rows):
+            raise DivergenceError(loop.epoch, shown_loss)
+        if self._loss_if_diverged(sample) is None:
             return
         if (loss := self._loss_if_diverged(self._rows)) is not None:
-            raise DivergenceError(loop.epoch, loss * loop.loss_unit)
+            raise DivergenceError(loop.epoch, shown_loss, loss * loop.loss_unit)
+
+    def _is_running_away(self, loop: TrainingLoop, rows: EncodedRows) -> bool:
+        """Whether the last epochs' losses show divergence, whichever weights were restored."""
+        training, losses = self._spec.training, list(loop.recent_losses)
+        if len(losses) < MIN_DIVERGED_EPOCHS:
+            return False
+        is_steady = training.optimizer == "sgd" and training.batch_size == "full"
+        has_risen = losses[-1] > max(losses[-2], (1 + MIN_RISE) * min(losses))
+        if is_steady and has_risen and self._is_rate_unstable():
+            return True
+
+        constant = constant_loss(self._trained.loss, rows) * training.loss_multiple(len(self._rows))
+        reference = max(loop.first_loss, constant) + torch.finfo(rows.numbers.dtype).eps
+        # Noise makes a loss rise a few times in a row, but not this many.
+        is_long_enough = is_steady or len(losses) == RECENT_EPOCHS
+        keeps_rising = all(earlier < later for earlier, later in pairwise(losses))
+        if is_long_enough and keeps_rising and losses[-1] > (1 + MIN_RISE) * reference:
+            return True
+        ratio = MIN_DIVERGED_RATIO if is_steady else MIN_NOISY_DIVERGED_RATIO
+        return min(losses[-MIN_DIVERGED_EPOCHS:]) > ratio * reference
+
+    def _is_rate_unstable(self) -> bool:
+        """Whether plain descent on a quadratic is certain to explode, however slowly it starts."""
+        training = self._spec.training
+        limits_steps = training.normalize_gradient or training.clip_gradient
+        if self._largest_curvature is None or limits_steps or training.schedule != "constant":
+            return False
+        stable_rate = self._largest_stable_rate()
+        return stable_rate is not None and (training.learning_rate or 0) > stable_rate
 
     def _loss_if_diverged(self, rows: EncodedRows) -> float | None:
         start = float(self._untrained.evaluate(rows))
@@ -64,7 +103,11 @@ class Diagnostics:
 
     def diverged(self, error: DivergenceError) -> TrainingError:
         """The error that a diverged job fails with."""
-        outcome = f"reached {error.loss:.3g}" if math.isfinite(error.loss) else "overflowed"
+        outcome = _outcome(error.loss)
+        if error.final_loss is not None:
+            outcome = (
+                f"was {error.loss:.3g}, and with the final weights {_outcome(error.final_loss)}"
+            )
         rate = self._spec.training.learning_rate
         if rate is None:
             advice = "Look for extreme values in the features and the target."
@@ -85,7 +128,7 @@ class Diagnostics:
         return GradfitWarning(code="not_converged", message=" ".join(sentences))
 
     def _causes(self) -> list[str]:
-        return [sentence for sentence in (self._uneven_scales(), self._stable_rate()) if sentence]
+        return [sentence for sentence in (self._uneven_scales(), self._rate_advice()) if sentence]
 
     def _uneven_scales(self) -> str | None:
         numbers = to_host(self._rows.sample(SAMPLE_ROWS).numbers)
@@ -106,7 +149,7 @@ class Diagnostics:
             'Set preprocessing.scaling to "standard".'
         )
 
-    def _stable_rate(self) -> str | None:
+    def _largest_stable_rate(self) -> float | None:
         """SGD on a quadratic is stable below 2·(1 + momentum) over the Hessian's top eigenvalue."""
         training, rows = self._spec.training, len(self._rows)
         if not isinstance(self._trained.loss, Squared) or training.optimizer != "sgd":
@@ -115,7 +158,13 @@ class Diagnostics:
         eigenvalue = training.loss_multiple(rows) * eigenvalue + self._spec.model.l2_value
         if not 0 < eigenvalue < math.inf:
             return None
-        rate = 2 * (1 + (training.momentum or 0)) / eigenvalue
+        return 2 * (1 + (training.momentum or 0)) / eigenvalue
+
+    def _rate_advice(self) -> str | None:
+        training, rows = self._spec.training, len(self._rows)
+        rate = self._largest_stable_rate()
+        if rate is None:
+            return None
         sentence = f"The largest stable learning rate is about {rate:.3g}"
         if self._largest_curvature is None:
             sentence += " at the starting weights"
@@ -145,6 +194,10 @@ class Diagnostics:
         return power_iteration(
             lambda direction: (gradient_at(start + step * direction) - at_start) / step, start, 30
         )
+
+
+def _outcome(loss: float) -> str:
+    return f"reached {loss:.3g}" if math.isfinite(loss) else "overflowed"
 
 
 def power_iteration(product: Callable[[Tensor], Tensor], like: Tensor, max_steps: int) -> float:

@@ -1,6 +1,7 @@
 """The one training loop: history, validation, early stopping, divergence and checkpoints."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,14 +20,19 @@ from models.training.solvers import Solver
 MAX_LOSS_GROWTH = 1e30
 # A checkpoint of another version is ignored, and its run starts again.
 CHECKPOINT_VERSION = 2
+# So many of the latest epochs show whether the loss is rising.
+RECENT_EPOCHS = 11
 
 
 class DivergenceError(Exception):
     """A loss that exploded. `models.training.diagnostics` turns it into advice."""
 
-    def __init__(self, epoch: int, loss: float) -> None:
+    def __init__(self, epoch: int, loss: float, final_loss: float | None = None) -> None:
         self.epoch = epoch
         self.loss = loss
+        """The epoch's loss, as the history shows it."""
+        self.final_loss = final_loss
+        """The loss after the epoch's updates, if only that shows the explosion."""
 
 
 class ValidationLoss(NamedTuple):
@@ -70,8 +76,13 @@ class TrainingLoop:
             )
         self.epoch = 0
         self.first_loss = 0.0
-        self.last_loss = 0.0
+        self.recent_losses = deque[float](maxlen=RECENT_EPOCHS)
         self.stopped_early = False
+
+    @property
+    def last_loss(self) -> float:
+        """The training loss of the latest epoch."""
+        return self.recent_losses[-1]
 
     @property
     def best_epoch(self) -> int | None:
@@ -107,7 +118,7 @@ class TrainingLoop:
         record, steps, is_last = solver.run_epoch(self.epoch)
         self.network.eval()
         self.first_loss = self.first_loss or record.train_loss
-        self.last_loss = record.train_loss
+        self.recent_losses.append(record.train_loss)
 
         reported, for_stopping = self._validate()
         if reported is not None and math.isfinite(reported * self.loss_unit):
@@ -124,7 +135,7 @@ class TrainingLoop:
     def _report(self, record: HistoryRecord) -> None:
         loss = record.train_loss * self.loss_unit
         if not math.isfinite(loss + record.gradient_norm + sum(record.weights or ())):
-            raise DivergenceError(self.epoch, loss)
+            raise DivergenceError(self.epoch, math.inf)
         self.callback.on_record(record._replace(epoch=self.epoch, train_loss=loss))
 
     def state_dict(self) -> StateDict:
@@ -132,8 +143,10 @@ class TrainingLoop:
             "version": torch.tensor(CHECKPOINT_VERSION),
             "epoch": torch.tensor(self.epoch),
             "first_loss": torch.tensor(self.first_loss, dtype=torch.float64),
+            "recent_losses": torch.tensor(list(self.recent_losses), dtype=torch.float64),
         }
 
     def load_state_dict(self, state: StateDict) -> None:
         self.epoch = int(state["epoch"])
         self.first_loss = float(state["first_loss"])
+        self.recent_losses.extend(state["recent_losses"].tolist())

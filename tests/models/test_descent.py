@@ -287,11 +287,34 @@ def test_rows_of_no_weight_have_no_say(table, kind):
     assert (spoilt.predict() == plain.predict()).all()
 
 
-def test_early_stopping_does_not_hide_a_slow_divergence():
-    x = np.linspace(1, 3, 100)
-    training = {"optimizer": "sgd", "learning_rate": 1.01}
-    fitted = Fitted({"x": x, "y": 2 * x}, training=training)
-    assert "stable learning rate is about 1." in fitted.warnings["not_converged"]
+@pytest.mark.parametrize("rate", [1.001, 1.01, 3, 1000])
+def test_early_stopping_does_not_hide_a_divergence(rate):
+    x, log = np.linspace(1, 3, 100), HistoryLog()
+    with pytest.raises(TrainingError, match=r"stable learning rate is about 1\.") as raised:
+        Fitted(
+            {"x": x, "y": 2 * x}, training={"optimizer": "sgd", "learning_rate": rate}, callback=log
+        )
+    last = log.epochs[-1]
+    assert f"at epoch {last.epoch}: the loss reached {last.train_loss:.3g}." in str(raised.value)
+
+
+def test_a_loss_that_falls_and_then_runs_away_has_diverged(table):
+    table["x0"] *= 3.2
+    table["y"] += 100
+    training = {"optimizer": "sgd", "learning_rate": 0.1, "early_stopping": {"patience": 3}}
+    log = HistoryLog()
+    with pytest.raises(TrainingError, match="diverged"):
+        Fitted(table, training=training, preprocessing=UNSCALED, callback=log)
+    assert log.epochs[-1].train_loss < log.epochs[0].train_loss
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_noisy_run_has_not_diverged(optimizer, seed):
+    x, _, random = correlated(100, 3, seed)
+    training = {"optimizer": optimizer, "learning_rate": 0.08, "batch_size": 2}
+    fitted = Fitted(x.assign(y=random.normal(size=100)), training=training)
+    assert fitted.history[-1].train_loss > min(epoch.train_loss for epoch in fitted.history)
 
 
 def test_a_checkpoint_of_another_version_starts_the_run_again(table):

@@ -16,12 +16,17 @@ MIN_ROWS = 30
 # A sum of up to this many columns is a leak if it leaves less than this share of the variance.
 MAX_TERMS = 4
 MAX_UNEXPLAINED = 1e-5
+# A copy of the target may be wrong in this share of the rows. It must also get right most of those
+# that the commonest value gets wrong, of which there must be enough to tell.
+MAX_MISMATCH_SHARE = 0.01
+MAX_SHARE_OF_GUESSING_ERRORS = 0.25
+MIN_GUESSING_ERRORS = 10
 
 
 def find_leakage(
     table: pa.Table, labelled: LabelledRows, preprocessor: Preprocessor, is_classification: bool
 ) -> list[GradfitWarning]:
-    """A warning if the target follows exactly from one column, or from the sum of a few."""
+    """A warning if the target follows from one column or the sum of a few, in nearly every row."""
     stride = max(1, len(labelled.rows) // SAMPLE_ROWS)
     order = labelled.rows[::stride].argsort()
     rows = labelled.rows[::stride][order]
@@ -45,14 +50,20 @@ def find_leakage(
     if not leaks and not is_classification:
         features = [f.column for f in preprocessor.numeric_features if not f.is_indicator]
         leaks = [features[index] for index in _summands(numbers[:, : len(features)], y)]
+    manner = "exactly" if leaks else "in nearly every row"
+    if not leaks:
+        leaks = [name for name, target in by_number + by_level if _is_nearly_a_lookup(target)]
+    if not leaks and not is_classification:
+        leaks = [number_columns[index] for index in _near_copies(batch.numbers, y)]
     leaks = list(dict.fromkeys(leaks))
 
     # A table that is nothing but a formula is an exercise, unless the formula is a plain copy.
     uses_every_column = len(leaks) == len(preprocessor.inputs)
-    if not leaks or (uses_every_column and not np.allclose(batch.numbers.sum(axis=1), y)):
+    is_plain_copy = np.isclose(batch.numbers.sum(axis=1), y).mean() >= 1 - MAX_MISMATCH_SHARE
+    if not leaks or (uses_every_column and not is_plain_copy):
         return []
     message = (
-        f"The target follows exactly from {quote_names(leaks)}. If that is not known at "
+        f"The target follows {manner} from {quote_names(leaks)}. If that is not known at "
         'prediction time, the metrics flatter the model: list it in "exclude".'
     )
     return [GradfitWarning(code="leakage", message=message)]
@@ -80,6 +91,51 @@ def _is_a_lookup(target: _SortedTarget) -> bool:
     if np.count_nonzero(is_tied) < max(MIN_ROWS / 2, 0.9 * len(y)):
         return False
     return bool(changes.any() and not changes[is_tied].any())
+
+
+def _is_nearly_a_lookup(target: _SortedTarget) -> bool:
+    """Whether the feature's values mostly repeat, and each nearly always has the same target."""
+    y, is_tied, changes = target
+    if np.count_nonzero(is_tied) < max(MIN_ROWS / 2, 0.9 * len(y)):
+        return False
+    # A row that disagrees with its value's other rows causes two changes at most.
+    if np.count_nonzero(changes[is_tied]) > 2 * MAX_MISMATCH_SHARE * len(y):
+        return False
+    value = np.concatenate([[0], np.cumsum(~is_tied)])
+    _, label = np.unique(y, return_inverse=True)
+    counts = np.zeros((value[-1] + 1, label.max() + 1), np.int64)
+    np.add.at(counts, (value, label), 1)
+    counts = counts[counts.sum(axis=1) > 1]  # a value with one row cannot disagree with itself
+    rows = counts.sum()
+    mismatches = rows - counts.max(axis=1).sum()
+    return bool(_are_few(mismatches, rows, guessing_errors=rows - counts.sum(axis=0).max()))
+
+
+@np.errstate(all="ignore")
+def _near_copies(numbers: FloatArray, y: FloatArray) -> list[int]:
+    """The columns that equal the target in nearly every row, in its own units or in others."""
+    values, first_rows, counts = np.unique(y, return_index=True, return_counts=True)
+    # Two rows fix a line. Either may be a mismatch, so a few pairs are tried.
+    anchors = first_rows[np.linspace(0, len(values) - 1, 8)[1:-1].astype(np.int64)]
+    tolerance = 1e-6 * (y[anchors[-1]] - y[anchors[0]])
+    is_unusual = y != values[counts.argmax()]
+    is_copy = np.zeros(numbers.shape[1], np.bool_)
+    for first, second in zip(anchors[:3], anchors[3:], strict=True):
+        slope = (y[second] - y[first]) / (numbers[second] - numbers[first])
+        on_line = y[first] + slope * (numbers - numbers[first])
+        is_present = ~np.isnan(on_line)
+        is_mismatch = np.abs(on_line - y[:, None]) > tolerance
+        guessing_errors = is_present[is_unusual].sum(axis=0)
+        is_copy |= _are_few(is_mismatch.sum(axis=0), is_present.sum(axis=0), guessing_errors)
+    copies: list[int] = np.flatnonzero(is_copy).tolist()
+    return copies
+
+
+def _are_few(mismatches: IndexArray, rows: IndexArray, guessing_errors: IndexArray) -> BoolArray:
+    """Whether so few rows disagree that a feature is a copy, however seldom the target varies."""
+    limit = np.minimum(MAX_MISMATCH_SHARE * rows, MAX_SHARE_OF_GUESSING_ERRORS * guessing_errors)
+    are_few: BoolArray = (mismatches <= limit) & (guessing_errors >= MIN_GUESSING_ERRORS)
+    return are_few
 
 
 def _is_monotonic(target: _SortedTarget, is_classification: bool) -> bool:

@@ -117,6 +117,30 @@ def test_leaks_are_named(classify, leak):
     assert named == list(leak(y))
 
 
+@pytest.mark.parametrize("kind", ["number", "other units", "label", "flag", "rare flag"])
+def test_a_copy_with_a_few_mistakes_is_a_leak(kind):
+    x, signal, random = correlated(1000, 3)
+    amount = signal + random.normal(size=1000)
+    y, copy = {
+        "number": (amount, amount.copy()),
+        "other units": (amount, 32 + 1.8 * amount),
+        "label": (amount > 0, np.where(amount > 0, "gone", "stay")),
+        "flag": (amount > 0, 1.0 * (amount > 0)),
+        "rare flag": (amount > 2.8, 1.0 * (amount > 2.8)),
+    }[kind]
+    mistakes = amount.argsort()[[100, -2]]
+    copy[mistakes] = copy[mistakes[::-1]]
+    assert "nearly every row from 'copy'." in Fitted(x.assign(copy=copy, y=y)).warnings["leakage"]
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_agreeing_on_the_common_value_of_a_rare_target_is_no_leak(task):
+    x, _, _ = correlated(2000, 3)
+    frame = x.assign(flag=1.0 * (x.index % 400 == 1), y=1.0 * (x.index % 150 == 1))
+    assert (frame.flag == frame.y).mean() > 0.99
+    assert "leakage" not in Fitted(frame, task=task).warnings
+
+
 @pytest.mark.parametrize("model", [{"members": 3}, {"hidden": [8]}], ids=str)
 def test_making_unseen_levels_average_changes_no_known_one(model, monkeypatch):
     random = np.random.default_rng(0)

@@ -80,6 +80,8 @@ def _inherited_settings(
 
 
 def _check_shape_is_kept(spec: JobSpec, earlier: JobSpec) -> None:
+    # What to do with outliers is a matter of the new rows, and leaves the encoding as it is.
+    earlier = earlier.updated("preprocessing", outliers=spec.preprocessing.outliers)
     changed = [name for name in FIXED_SETTINGS if getattr(spec, name) != getattr(earlier, name)]
     for name in ("type", "loss", *get_family(earlier.model.type).fixed_settings):
         if getattr(spec.model, name) != getattr(earlier.model, name):

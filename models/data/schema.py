@@ -1,6 +1,6 @@
 """The schema of a table: each column's type, notation and profile."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Literal
 
@@ -114,12 +114,21 @@ class ColumnProfile(Column, frozen=True):
 Profiles = Mapping[str, ColumnProfile]
 
 
-def for_target(profiles: Iterable[ColumnProfile], target: str) -> list[ColumnProfile]:
-    """A table's profiles, as they are for a job that predicts `target`."""
-    return [
-        profile.as_target if profile.name == target and profile.as_target else profile
-        for profile in profiles
-    ]
+def for_target(
+    profiles: Iterable[ColumnProfile], target: str, classes: Collection[Label] = ()
+) -> list[ColumnProfile]:
+    """A table's profiles, as they are for a job that predicts `target`.
+
+    `classes` are those of a model that the job continues. If one is `NA`, it stays a class.
+    """
+
+    def in_its_role(profile: ColumnProfile) -> ColumnProfile:
+        if profile.name != target or profile.as_target is None:
+            return profile
+        would_lose_class = any(marker in classes for marker in profile.as_target.notation.missing)
+        return profile if would_lose_class else profile.as_target
+
+    return list(map(in_its_role, profiles))
 
 
 def find_column(columns: Profiles, name: str, setting: str) -> ColumnProfile:

@@ -7,7 +7,7 @@ import structlog
 from sqlalchemy.orm import Session
 
 from models.data.positive_class import find_positive_class
-from models.data.schema import ColumnProfile, find_column, for_target
+from models.data.schema import ColumnProfile, Label, find_column, for_target
 from models.errors import MAX_REPORTED, GradfitWarning, conflict
 from models.families.planning import Plan
 from models.pipeline.plan import choose_device, plan_job
@@ -49,6 +49,7 @@ def plan_request(
     asked = JobSpec.model_validate(given)
     warm_start_warnings: list[GradfitWarning] = []
     learnt_from: list[str] = []
+    classes: list[Label] = []
     if asked.warm_start is not None:
         model = find_model(session, asked.warm_start, with_card=True)
         card = Card.model_validate(model.card)
@@ -57,9 +58,10 @@ def plan_request(
             positive_class = find_positive_class(asked.positive_class, card.classes or ())
             asked = asked.model_copy(update={"positive_class": positive_class})
         learnt_from = _datasets_behind(session, model)
+        classes = model.card["classes"] or []
         is_same_dataset = learnt_from[0] == dataset.id
         asked, warm_start_warnings = continue_from(asked, card.config, is_same_dataset)
-    profiles = for_target(profiles or profiles_of(dataset), asked.target)
+    profiles = for_target(profiles or profiles_of(dataset), asked.target, classes)
     spec, warnings = plan_job(asked, profiles, dataset.rows)
     if spec.validation.dataset_id is not None:
         spec = _with_validation_dataset(spec, find_dataset(session, spec.validation.dataset_id))

@@ -154,3 +154,18 @@ def test_na_is_no_class_unless_the_others_are_such_codes(api, labels, classes, r
     for query in ({}, {"dataset_id": api.upload({"x": x, "y": y})["id"]}):
         plot = api.get(f"/models/{job['model_id']}/plots/confusion-matrix.svg", params=query)
         assert plot.status_code == 200, plot.text
+
+
+def test_a_warm_start_keeps_na_as_the_class_that_it_was(api):
+    x = np.random.default_rng(0).normal(size=90)
+    regions = api.train(api.upload({"x": x, "y": ["Asia", "NA", "Other", "Rest", "NA"] * 18}), "y")
+    later = api.upload({"x": x, "y": ["NA", "Other", "Rest"] * 30})
+    continued = api.train(later, "y", warm_start=regions["model_id"])
+    assert "rows_without_target" not in warning_codes(continued)
+    assert evaluate(api, continued, later)["rows"] == 90
+
+
+def test_the_dashboard_shows_a_dataset_with_codes(api, job):
+    page = api.get(f"/ui/datasets/{job['dataset_id']}")
+    assert page.status_code == 200
+    assert "A number was read as missing" in page.text

@@ -34,12 +34,13 @@ def load_training_data(
 ) -> TrainingData:
     """Open a job's dataset, and append the rows of its validation dataset if it has one."""
     names = spec.columns_read
-    columns = for_target(columns, spec.target)
+    warm_start = process_model_cache().load(spec.warm_start).predictor if spec.warm_start else None
+    classes = warm_start.manifest.target.classes if warm_start else None
+    columns = for_target(columns, spec.target, classes or ())
     stored = StoredDataset(dataset.id)
     needed: dict[str, Column] = {column.name: column for column in columns if column.name in names}
-    if spec.warm_start:
+    if warm_start:
         # The earlier model fixes the type of every column that it reads.
-        warm_start = process_model_cache().load(spec.warm_start).predictor
         manifest = warm_start.manifest
         for column in (*manifest.preprocessor.inputs, manifest.target.column):
             needed[column.name] = column
@@ -49,7 +50,6 @@ def load_training_data(
             profile.model_copy(update=dict(needed.get(profile.name, {}))) for profile in columns
         ]
     else:
-        warm_start = None
         table = stored.with_target(needed[spec.target])
 
     if spec.validation.dataset_id is None:

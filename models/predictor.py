@@ -121,6 +121,10 @@ class Predictor:
             later = ~(days <= forecast.last_day)  # a row with no date may be a later one
             if later.any():
                 half_widths[later] = forecast.half_widths(y_pred[later], days[later], level)
+        if prediction.features.extrapolation is not None:
+            # No held-out row was this far out. For all they show, the target may move by its own
+            # range for each range that an input has moved.
+            half_widths += prediction.features.extrapolation * calibration.target_range
         bounds: FloatArray = np.column_stack([y_pred - half_widths, y_pred + half_widths])
         lower_bound = self.manifest.lower_bound
         return bounds if lower_bound is None else bounds.clip(min=lower_bound)

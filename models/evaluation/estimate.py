@@ -39,6 +39,11 @@ class Estimate(NamedTuple):
         """The pessimism of the loss that the model was trained on."""
         return self.pessimism.get("loss", self.pessimism.get("log_loss", 0.0))
 
+    def mean_loss(self, scorer: Scorer) -> "Mean":
+        """The training loss, averaged over all the held-out rows."""
+        losses = scorer.row_losses(self.pooled) - self.loss_pessimism
+        return Mean.of(losses, self.pooled.labelled)
+
     def scores(self, scorer: Scorer) -> tuple[Scores, list[Scores]]:
         """As `Scorer.score_folds`, less the pessimism."""
         overall, by_fold = scorer.score_folds(self.folds)

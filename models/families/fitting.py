@@ -131,7 +131,8 @@ class FitTask:
     warm_start: Network | None = None
     """A trained network of the same shape to continue from, which must be left as it is."""
     previous: Predictor | None = None
-    """In a refit, the model that was validated, which learnt from most of the same rows."""
+    """The first fold's model, in later fits. It may have seen the rows that are now held out, so
+    it can only be a head start towards an optimum that does not depend on the start."""
 
     def row_encoder(self, dtype: torch.dtype = torch.float32, order: Order = "C") -> RowEncoder:
         return RowEncoder(self.table, self.manifest, self.device, dtype, order)

@@ -62,6 +62,8 @@ class NumericFeature(NamedTuple):
     """It is always 0, since its column tells rows apart only by its gaps."""
     had_outliers: bool = False
     """Its column had outliers among the training rows."""
+    is_date: bool = False
+    """It counts the days to a date, so new rows will often lie beyond the training ones."""
 
 
 class Vocabulary(BaseModel, frozen=True):

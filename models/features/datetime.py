@@ -78,7 +78,8 @@ class DatetimeEncoder(FeatureEncoder, frozen=True):
         }
 
     def numeric_features(self) -> list[NumericFeature]:
-        return self.trend.numeric_features()
+        features = self.trend.numeric_features()
+        return [feature._replace(is_date=not feature.is_indicator) for feature in features]
 
     def vocabularies(self) -> list[Vocabulary]:
         return self.parts

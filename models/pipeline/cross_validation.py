@@ -77,10 +77,12 @@ class CrossValidator:
         held_out: list[Predictions] = []
         best_epochs: list[int | None] = []
 
-        def fit_fold(spec: JobSpec, number: int, callback: Callback | None) -> FinalFit:
+        def fit_fold(
+            spec: JobSpec, number: int, callback: Callback | None, previous: Predictor | None = None
+        ) -> FinalFit:
             training = partition.training(number)
             validation = partition.held_out(number) if partition.folds else None
-            result = self._fit(spec, partition, training, validation, callback)
+            result = self._fit(spec, partition, training, validation, callback, previous)
             best_epochs.append(result.best_epoch)
             if validation and result.validation:
                 y_pred = result.predictor.predict_encoded(result.validation)
@@ -90,7 +92,8 @@ class CrossValidator:
             return FinalFit(training, result)
 
         first = fit_fold(spec, 0, recorder)
-        manifest, pessimism = first.result.predictor.manifest, first.result.pessimism
+        predictor, pessimism = first.result.predictor, first.result.pessimism
+        manifest = predictor.manifest
         # Choosing hyperparameters can cost many fits, so later fits keep the first one's. Only in
         # folds that the user asked for does each choose afresh, as nested cross-validation does.
         is_nested = spec.validation.folds and not spec.validation.adaptive
@@ -98,7 +101,7 @@ class CrossValidator:
         finish = self._finisher(later_spec, partition, first, best_epochs)
         del first  # unless they are served, its encoded rows make room for the next fold's
         for number in range(1, partition.folds):
-            fit_fold(later_spec, number, None)
+            fit_fold(later_spec, number, None, predictor)
         estimate = Estimate(held_out, pessimism)
         seconds = time.monotonic() - started
         return Validated(spec, partition, manifest, estimate, best_epochs[0], seconds, finish)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from models.data.batch import as_floats
 from models.data.names import names_a_birth_date, names_an_entity
 from models.data.schema import ColumnProfile, Profiles
-from models.evaluation.estimate import Estimate, Mean
+from models.evaluation.estimate import Estimate
 from models.predictor import Manifest
 from models.spec.job import JobSpec
 
@@ -78,14 +78,9 @@ def find_entity_column(table: pa.Table, columns: Profiles, spec: JobSpec) -> str
 def is_clearly_harder(manifest: Manifest, later: Estimate, random: Estimate) -> bool:
     """Whether the model does clearly worse on `later` rows than on `random` ones."""
     scorer = manifest.scorer
-
-    def mean_loss(estimate: Estimate) -> Mean:
-        losses = scorer.row_losses(estimate.pooled) - estimate.loss_pessimism
-        return Mean.of(losses, estimate.pooled.labelled)
-
-    later_loss, random_loss = mean_loss(later), mean_loss(random)
+    later_loss, random_loss = later.mean_loss(scorer), random.mean_loss(scorer)
     labelled = random.pooled.labelled
-    baseline = mean_loss(Estimate([scorer.baseline(labelled, fitted_on=labelled)]))
+    baseline = Estimate([scorer.baseline(labelled, fitted_on=labelled)]).mean_loss(scorer)
     noise = np.hypot(later_loss.standard_error, random_loss.standard_error)
     min_rise = max(
         (MIN_LOSS_RATIO - 1) * random_loss.value,

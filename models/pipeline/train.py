@@ -208,14 +208,20 @@ def _check_estimate(manifest: Manifest, choice: Choice, metrics: Metrics) -> lis
 
 
 def _compare(choice: Choice) -> list[Candidate]:
-    return [
-        Candidate(
-            type=judged.spec.model.type,
-            validation=scalar_metrics(judged.estimate.scores(judged.manifest.scorer)[0]),
-            seconds=candidate.seconds,
-            served=index == choice.winner,
+    """An entry for each family: its candidate that is served, or else the one with least loss."""
+    winner = choice.judged[choice.winner]
+    comparison = []
+    for family in dict.fromkeys(judged.spec.model.type for judged in choice.judged):
+        tried = [judged for judged in choice.judged if judged.spec.model.type == family]
+        is_served = family == winner.spec.model.type
+        shown = winner if is_served else min(tried, key=_mean_loss)
+        validation = scalar_metrics(shown.estimate.scores(shown.manifest.scorer)[0])
+        seconds = sum(each.seconds for each in choice.candidates if each.spec.model.type == family)
+        comparison.append(
+            Candidate(type=family, validation=validation, seconds=seconds, served=is_served)
         )
-        for index, (candidate, judged) in enumerate(
-            zip(choice.candidates, choice.judged, strict=True)
-        )
-    ]
+    return comparison
+
+
+def _mean_loss(candidate: Validated) -> float:
+    return candidate.estimate.mean_loss(candidate.manifest.scorer).value

@@ -20,10 +20,15 @@ from models.validation.strategy import MIN_ROWS_TO_VALIDATE, plan_comparison
 MIN_ROWS_TO_CHOOSE = MIN_ROWS_TO_VALIDATE
 # With fewer rows than this for each column, least squares overfits without a penalty.
 MIN_ROWS_PER_COLUMN = 20
+# Whole numbers may be codes if they have this many different values, with this many rows for each.
+CODE_COUNTS = range(3, 501)
+MIN_ROWS_PER_CODE = 5
+# Beyond this many weights for codes, the linear model would take longer than the network.
+MAX_CODE_WEIGHTS = 1000
 
 
 class AutoFamily(ModelFamily):
-    """Validates a linear model and the default network on the same rows, and serves the better.
+    """Validates linear models and the default network on the same rows, and serves the best.
 
     It has no network of its own: the winner is fitted and stored by its own family.
     """
@@ -54,7 +59,10 @@ class AutoFamily(ModelFamily):
         if not get_family("mlp").validates_itself(_planned(network, columns, rows)):
             network = network.model_copy(update=comparison)
         linear = _linear(spec, columns, rows).model_copy(update=comparison)
-        return [_planned(candidate, columns, rows) for candidate in (linear, network)]
+        candidates = [linear, network]
+        if codes := _possible_codes(spec, columns, rows):
+            candidates.insert(1, linear.updated("preprocessing", also_as_levels=codes))
+        return [_planned(candidate, columns, rows) for candidate in candidates]
 
     def useful_gpus(self, spec: JobSpec, cells: int) -> Sequence[Device]:
         # The network takes most of the time, but the linear model cannot do without float64.
@@ -87,6 +95,28 @@ def _linear(spec: JobSpec, columns: Profiles, rows: int) -> JobSpec:
         planner.default("model", l2="auto")
     planner.plan_non_negative()
     return planner.spec
+
+
+def _possible_codes(spec: JobSpec, columns: Profiles, rows: int) -> list[str]:
+    """The number columns whose values might name things, such as stores, and not measure them."""
+    if spec.preprocessing.also_as_levels is not None:
+        return []
+    classes = columns[spec.target].distinct if spec.task == "classification" else None
+    weights_per_code = classes if classes and classes > 2 else 1
+    inputs = [columns[name] for name in spec.features or ()]
+    counts = {
+        column.name: column.distinct
+        for column in inputs
+        if column.type == "number" and column.whole and column.distinct is not None
+    }
+    names, weights = [], 0
+    for name, count in sorted(counts.items(), key=lambda entry: entry[1]):
+        weights += count * weights_per_code
+        if weights > MAX_CODE_WEIGHTS or rows < MIN_ROWS_PER_CODE * count:
+            break
+        if count in CODE_COUNTS:
+            names.append(name)
+    return names
 
 
 def _planned(spec: JobSpec, columns: Profiles, rows: int) -> JobSpec:

@@ -110,7 +110,7 @@ def _row_encoder(task: FitTask) -> RowEncoder:
 
 
 def _start(task: FitTask) -> Network | None:
-    """The network to start from. A penalised classifier's refit saves steps by the first fit."""
+    """The network to start from. A penalised classifier has one optimum, near its first fold's."""
     spec, previous = task.manifest.spec, task.previous
     if previous and uses_newton(spec) and spec.task == "classification" and spec.model.l2_value:
         names = task.manifest.preprocessor.feature_names()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from models.families.mlp.embeddings import PiecewiseLinearBasis
 from models.families.mlp.network import ACTIVATIONS, MlpNetwork
 from models.families.mlp.settings import MlpSettings
+from models.features.base import NumericFeature
 
 MAX_ONE_HOT_LEVELS = 64
 MAX_ONE_HOT_INPUTS = 1024
@@ -18,6 +19,9 @@ MAX_NUMERIC_EMBEDDING_SIZE = 4
 MAX_NUMERIC_EMBEDDING_INPUTS = 512
 # Numbers are squeezed smoothly into this many standard deviations, so that no outlier dominates.
 SOFT_CLIP = 3
+# A network that can always tell the day learns each day by heart, and is lost on later ones. So
+# this share of the training rows have their dates hidden, though not their month or weekday.
+DATE_DROPOUT = 0.2
 
 
 class EnsembleNetwork(MlpNetwork):
@@ -34,7 +38,7 @@ class EnsembleNetwork(MlpNetwork):
         self,
         settings: MlpSettings,
         basis: PiecewiseLinearBasis,
-        numbers: int,
+        numeric_features: Sequence[NumericFeature],
         level_ranges: Sequence[range],
         outputs: int,
     ) -> None:
@@ -58,7 +62,10 @@ class EnsembleNetwork(MlpNetwork):
         codes = level_ranges[-1].stop + 1 if embedded else 0  # the last one is for an unseen level
         self.level_embeddings = nn.Parameter(torch.zeros(members, codes, LEVEL_EMBEDDING_SIZE))
 
-        inputs = numbers + len(one_hot)
+        dates = [index for index, feature in enumerate(numeric_features) if feature.is_date]
+        self.date_features = nn.Buffer(torch.tensor(dates, dtype=torch.int64), persistent=False)
+
+        inputs = len(numeric_features) + len(one_hot)
         inputs += basis_columns * embedding_size + len(embedded) * LEVEL_EMBEDDING_SIZE
         self.gates = nn.Parameter(torch.ones(members, inputs, 1))
         """A learnt scale for each input, which lets a member turn useless ones down."""
@@ -83,7 +90,7 @@ class EnsembleNetwork(MlpNetwork):
     def embed(self, numbers: Tensor, codes: Tensor) -> Tensor:
         if numbers.dim() == 2:
             numbers, codes = numbers[None], codes[None]
-        row_sets, rows, _ = numbers.shape
+        row_sets, rows, number_count = numbers.shape
         # Beyond this the clipped value is at its limit anyway, and the square would overflow.
         numbers = numbers.clamp(-1e15, 1e15)
         parts = [numbers * (1 + (numbers / SOFT_CLIP).square()).rsqrt()]
@@ -101,7 +108,12 @@ class EnsembleNetwork(MlpNetwork):
             index = index.expand(self.members, -1, LEVEL_EMBEDDING_SIZE)
             embedded = self.level_embeddings.gather(1, index)
             parts.append(embedded.view(self.members, rows, features * LEVEL_EMBEDDING_SIZE))
-        return torch.cat(parts, 2)
+        embedding = torch.cat(parts, 2)
+        if self.training and self.date_features.shape[0]:
+            is_date = torch.isin(self._feature_of_input(number_count), self.date_features)
+            is_hidden = torch.rand(rows, 1, device=embedding.device) < DATE_DROPOUT
+            return embedding.masked_fill(is_hidden & is_date, 0)
+        return embedding
 
     def head(self, embedding: Tensor) -> Tensor:
         layers = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
@@ -122,16 +134,20 @@ class EnsembleNetwork(MlpNetwork):
         self, number_change: Tensor, codes: Tensor, embedding_change: Tensor, gradient: Tensor
     ) -> Tensor:
         rows, numbers = number_change.shape
-        feature_of_input = torch.cat(
+        shares = number_change.new_zeros(rows, numbers + codes.shape[1])
+        by_input = (embedding_change * gradient).sum(0)
+        return shares.index_add_(1, self._feature_of_input(numbers), by_input)
+
+    def _feature_of_input(self, numbers: int) -> Tensor:
+        """The feature that each input comes from. The numeric ones are counted first."""
+        return torch.cat(
             [
-                torch.arange(numbers, device=number_change.device),
+                torch.arange(numbers, device=self.gates.device),
                 numbers + self.one_hot_features,
                 self.basis.columns.repeat_interleave(self.numeric_embeddings.shape[3]),
                 numbers + self.embedded_features.repeat_interleave(LEVEL_EMBEDDING_SIZE),
             ]
         )
-        shares = number_change.new_zeros(rows, numbers + codes.shape[1])
-        return shares.index_add_(1, feature_of_input, (embedding_change * gradient).sum(0))
 
     @torch.no_grad()
     def centre_levels(self, numbers: int, level_ranges: Sequence[range]) -> None:

@@ -50,7 +50,7 @@ def build_ensemble(manifest: Manifest, basis: PiecewiseLinearBasis) -> EnsembleN
     return EnsembleNetwork(
         MlpSettings.of(manifest.spec.model),
         basis,
-        len(manifest.preprocessor.numeric_features),
+        manifest.preprocessor.numeric_features,
         manifest.preprocessor.level_ranges,
         manifest.loss.outputs,
     )

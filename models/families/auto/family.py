@@ -1,5 +1,6 @@
 """The `auto` family: which candidates it tries."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -21,10 +22,11 @@ MIN_ROWS_TO_CHOOSE = MIN_ROWS_TO_VALIDATE
 # With fewer rows than this for each column, least squares overfits without a penalty.
 MIN_ROWS_PER_COLUMN = 20
 # Whole numbers may be codes if they have this many different values, with this many rows for each.
-CODE_COUNTS = range(3, 501)
+MIN_CODES = 3
 MIN_ROWS_PER_CODE = 5
-# Beyond this many weights for codes, the linear model would take longer than the network.
-MAX_CODE_WEIGHTS = 1000
+# Beyond these limits, a linear model of codes would take about as long to try as the network.
+MAX_CODE_COLUMNS = 8
+MAX_WEIGHTS_WITH_CODES = 600
 
 
 class AutoFamily(ModelFamily):
@@ -101,22 +103,22 @@ def _possible_codes(spec: JobSpec, columns: Profiles, rows: int) -> list[str]:
     """The number columns whose values might name things, such as stores, and not measure them."""
     if spec.preprocessing.also_as_levels is not None:
         return []
-    classes = columns[spec.target].distinct if spec.task == "classification" else None
-    weights_per_code = classes if classes and classes > 2 else 1
     inputs = [columns[name] for name in spec.features or ()]
     counts = {
         column.name: column.distinct
         for column in inputs
-        if column.type == "number" and column.whole and column.distinct is not None
+        if column.type == "number" and column.whole and column.distinct
     }
-    names, weights = [], 0
-    for name, count in sorted(counts.items(), key=lambda entry: entry[1]):
-        weights += count * weights_per_code
-        if weights > MAX_CODE_WEIGHTS or rows < MIN_ROWS_PER_CODE * count:
-            break
-        if count in CODE_COUNTS:
+    classes = columns[spec.target].distinct if spec.task == "classification" else None
+    outputs = classes if classes and classes > 2 else 1
+    room = MAX_WEIGHTS_WITH_CODES // outputs - len(inputs)
+    names = []
+    # The network can tell a few values apart by itself, so columns with many come first.
+    for name, count in Counter(counts).most_common():
+        if MIN_CODES <= count <= min(room, rows // MIN_ROWS_PER_CODE):
             names.append(name)
-    return names
+            room -= count
+    return names[:MAX_CODE_COLUMNS]
 
 
 def _planned(spec: JobSpec, columns: Profiles, rows: int) -> JobSpec:

@@ -89,8 +89,8 @@ def test_a_target_of_pure_noise_is_called_no_better_than_a_guess(api, random, ta
 @pytest.fixture(scope="module")
 def repeated_coin_flips(api):
     random = np.random.default_rng(0)
-    table = pd.DataFrame(random.normal(size=(300, 8)).round(3), columns=list("abcdefgh"))
-    table["y"] = random.choice(["p", "q"], 300)
+    table = pd.DataFrame(random.normal(size=(400, 8)).round(3), columns=list("abcdefgh"))
+    table["y"] = random.choice(["p", "q"], 400)
     return api.upload(pd.concat([table] * 4).sample(frac=1, random_state=0))
 
 
@@ -141,8 +141,10 @@ def test_a_random_walk_is_judged_by_its_latest_rows(api, random, family):
     assert "later rows are clearly harder" in job["outcome"]["validation_summary"]
     assert job["metrics"]["validation"]["r2"] < 0.3
 
-    _, lower, upper = predict_intervals(api, job, walk[800:])
-    assert walk.y[800:].between(lower, upper).mean() > 0.75
+    _, lower, upper = predict_intervals(api, job, walk.iloc[[400, 800, 999]])
+    among_training_days, next_day, months_later = upper - lower
+    assert among_training_days < next_day < months_later
+    assert next_day > 2 * job["metrics"]["validation"]["rmse"]
 
 
 def test_a_date_that_makes_no_difference_leaves_the_random_split(api, random):
@@ -200,7 +202,8 @@ def test_an_interval_widens_far_beyond_the_training_rows(api, price_job):
     near, far = answer["intervals"]
     assert near[1] - near[0] < 100
     # The price may go on rising with the area, or may have stopped where the data does.
-    assert far[0] < 100 and far[1] > 9000
+    assert far[0] < 100
+    assert far[1] > 9000
 
 
 @pytest.mark.parametrize(("target", "is_bounded"), [("price", True), ("temperature", False)])

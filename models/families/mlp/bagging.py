@@ -34,14 +34,15 @@ def with_folds(
 
     A few rows are held out by two different members, to measure what averaging members gains.
     """
-    y = rows.target[:, 0].cpu().numpy()
     if groups is None or np.count_nonzero(np.bincount(groups)) < members:
         groups = np.arange(len(rows))
     _, firsts, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
     if spec.validation.group is not None and len(firsts) < len(rows):
         first = GroupSplitter(groups, spec.seed).folds(members)
     else:
-        first = round_robin_folds(len(firsts), members, spec.seed, y[firsts])[group_of_row]
+        # Folds that were balanced by a numeric target would share its noise, and flatter the model.
+        classes = rows.target[firsts, 0].cpu().numpy() if spec.task == "classification" else None
+        first = round_robin_folds(len(firsts), members, spec.seed, classes)[group_of_row]
 
     second = first
     if spec.validation.is_unspecified and members > 2:

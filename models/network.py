@@ -42,6 +42,11 @@ class Network(nn.Module, ABC):
         """The precision in which it takes its numeric features."""
         return next(self.parameters()).dtype
 
+    @property
+    def size(self) -> int:
+        """The number of stored values that `forward` uses."""
+        return sum(tensor.numel() for tensor in self.state_dict().values())
+
     def forward_arrays(self, numbers: FloatArray, codes: IndexArray) -> FloatArray:
         """`forward` for serving: NumPy arrays in and out, for any number of rows."""
         inputs = (torch.from_numpy(numbers).to(self.dtype), torch.from_numpy(codes))

@@ -95,7 +95,7 @@ class Predictor:
     @cached_property
     def size(self) -> int:
         """The number of weights, which is also about the work that one row takes."""
-        return sum(tensor.numel() for tensor in self.network.state_dict().values())
+        return self.network.size
 
     @np.errstate(over="ignore", invalid="ignore")
     def predict(self, batch: InputBatch) -> Prediction:

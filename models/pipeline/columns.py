@@ -89,6 +89,8 @@ def _target_problem(spec: JobSpec, target: ColumnProfile, task: Task, rows: int)
 
 
 def _classes_problem(spec: JobSpec, target: ColumnProfile, rows: int) -> str | None:
+    if spec.warm_start:  # its classes are the earlier model's, however few of them these rows have
+        return None
     count = target.distinct
     if count == 1:
         return "has one value only, so there is one class and nothing to tell apart."
@@ -159,6 +161,8 @@ def choose_features(spec: JobSpec, columns: Profiles) -> tuple[list[str], list[G
         features, warnings = _useful_features(spec, columns, excluded)
     else:
         features, warnings = _named_features(spec.features, spec.target, columns, excluded)
+    if spec.warm_start:
+        warnings = []  # a column that is constant in these rows has varied in the earlier ones
     if not features:
         reasons = "".join(f" {warning.message}" for warning in warnings)
         raise InvalidInputError("no_features", f"No column is left to predict from.{reasons}")

@@ -11,7 +11,7 @@ from models.data.schema import ColumnProfile, Label, find_column, for_target
 from models.errors import MAX_REPORTED, GradfitWarning, conflict
 from models.families.planning import Plan
 from models.pipeline.plan import choose_device, plan_job
-from models.pipeline.warm_start import check_validation_dataset, continue_from
+from models.pipeline.warm_start import EarlierModel, check_validation_dataset, continue_from
 from models.spec.job import JobSpec
 from service.datasets.lookup import find_dataset
 from service.db.engine import upsert
@@ -59,8 +59,8 @@ def plan_request(
             asked = asked.model_copy(update={"positive_class": positive_class})
         learnt_from = _datasets_behind(session, model)
         classes = model.card["classes"] or []
-        is_same_dataset = learnt_from[0] == dataset.id
-        asked, warm_start_warnings = continue_from(asked, card.config, is_same_dataset)
+        earlier = EarlierModel(card.config, card.lineage.dataset.rows, learnt_from)
+        asked, warm_start_warnings = continue_from(asked, earlier, dataset.id, dataset.rows)
     profiles = for_target(profiles or profiles_of(dataset), asked.target, classes)
     spec, warnings = plan_job(asked, profiles, dataset.rows)
     if spec.validation.dataset_id is not None:

@@ -143,7 +143,9 @@ def test_a_warm_start_keeps_its_classes_and_its_shape(api):
     )
     second = api.train(fewer, "district", **start)
     assert api.model(second)["classes"] == ["centre", "north", "south"]
-    assert "centre" not in api.predict_file(second, table)["predictions"]
+    assert "centre" in api.predict_file(second, table)["predictions"]
+    forgetful = api.train(fewer, "district", **start, model={"prior_rows": 0})
+    assert "centre" not in api.predict_file(forgetful, table)["predictions"]
     more = api.upload(table.replace("south", "west"))
     assert (
         api.wait(api.submit(more, "district", **start), "failed")["error"]["code"]

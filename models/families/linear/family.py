@@ -10,6 +10,7 @@ from models.families.base import LossLandscape, ModelFamily
 from models.families.fitting import FitResult, FitTask
 from models.families.linear.fit import build_network, fit_linear, uses_newton
 from models.families.linear.landscape import LinearLandscape
+from models.families.linear.network import RowSummary
 from models.families.linear.settings import LinearSettings
 from models.families.planning import Planner
 from models.features.base import EncodingOptions
@@ -36,6 +37,8 @@ class LinearFamily(ModelFamily):
         optimizer = planner.spec.training.optimizer
         planner.plan_validation(refits_cheaply=optimizer == "auto")
         planner.default("preprocessing", outliers="keep")
+        if planner.spec.warm_start is None:
+            planner.ignore("model", ["prior_rows", "prior_has_dataset"], "there is no warm_start")
         descent.check_optimizer(planner)
         if optimizer == "auto":
             planner.set("model", init=None)  # the optimum is the same from any start
@@ -65,7 +68,7 @@ class LinearFamily(ModelFamily):
         return DefaultSearch(space | descent.rate_space(spec, factor=30))
 
     def runs_to_optimum(self, spec: JobSpec) -> bool:
-        return uses_newton(spec)
+        return uses_newton(spec) and not LinearSettings.of(spec.model).prior_rows
 
     def encoding_options(self, spec: JobSpec) -> EncodingOptions:
         # Centred features would give a model without an intercept one after all.
@@ -76,7 +79,10 @@ class LinearFamily(ModelFamily):
         return fit_linear(task)
 
     def build(self, manifest: Manifest, tensors: dict[str, Tensor]) -> Network:
-        return build_network(manifest)
+        network = build_network(manifest)
+        if "summary.rows" in tensors:
+            network.summary = RowSummary(*network.theta.shape)
+        return network
 
     def loss_landscape(self, predictor: Predictor, table: pa.Table) -> LossLandscape:
         return LinearLandscape(predictor, table)

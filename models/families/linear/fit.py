@@ -26,10 +26,12 @@ from models.families.linear.least_squares import (
     statistics_pay_off,
     with_statistics,
 )
-from models.families.linear.network import LinearNetwork
+from models.families.linear.network import LinearNetwork, RowSummary
 from models.families.linear.newton import NewtonSolver, solve_roughly
-from models.families.linear.problem import LinearProblem, SufficientStatistics
+from models.families.linear.prior import PooledObjective
+from models.families.linear.problem import Iterate, LinearProblem, SufficientStatistics
 from models.families.linear.settings import LinearSettings
+from models.families.linear.summary import make_prior, stationary_gradient, summarise_rows
 from models.families.linear.tuning import choose_l2, with_huber_delta
 from models.network import Network
 from models.predictor import Manifest, Predictor
@@ -70,8 +72,8 @@ def fit_linear(task: FitTask) -> FitResult:
         return _fit_with_quick_refit(task, task.validation)
     training, validation = task.encode(_row_encoder(task))
     manifest = _resolve_hyperparameters(task.manifest, training)
-    result = _LinearFit(manifest, training, validation, task.callback, _start(task)).run()
-    return _with_outlier_warnings(result, task)
+    fit = _LinearFit(manifest, training, validation, task.callback, _start(task), task.warm_start)
+    return _with_outlier_warnings(fit.run(), task)
 
 
 def _with_outlier_warnings(result: FitResult, task: FitTask) -> FitResult:
@@ -87,7 +89,9 @@ def _fit_with_quick_refit(task: FitTask, held_out: LabelledRows) -> FitResult:
     training = all_rows[:count].with_weights(task.weights(task.training))
     validation = all_rows[count:].with_weights(task.weights(held_out))
     manifest = _resolve_hyperparameters(task.manifest, training)
-    first = _LinearFit(manifest, training, validation, task.callback, task.warm_start)
+    first = _LinearFit(
+        manifest, training, validation, task.callback, task.warm_start, task.warm_start
+    )
     result = _with_outlier_warnings(first.run(), task)
     if (validation.codes == validation.levels).any():
         return result  # the refit needs a new preprocessor, to learn the held-out rows' new levels
@@ -95,7 +99,9 @@ def _fit_with_quick_refit(task: FitTask, held_out: LabelledRows) -> FitResult:
     def refit(callback: Callback) -> tuple[LabelledRows, FitResult]:
         held_out_share = float(np.average(np.arange(len(all_rows)) >= count, weights=both.weights))
         statistics = first.merged_statistics(held_out_share)
-        second = _LinearFit(manifest, all_rows, None, callback, first.network, statistics)
+        second = _LinearFit(
+            manifest, all_rows, None, callback, first.network, task.warm_start, statistics
+        )
         return both, _with_outlier_warnings(second.run(), task)
 
     return replace(result, quick_refit=refit)
@@ -125,6 +131,8 @@ def _resolve_hyperparameters(manifest: Manifest, rows: EncodedRows) -> Manifest:
     if spec.model.l2 != "auto":
         return manifest
     l2 = choose_l2(_problem(manifest, rows), spec.seed) * spec.training.loss_multiple(len(rows))
+    # The penalty goes with the mean loss, which a prior makes the mean of more rows.
+    l2 *= len(rows) / (len(rows) + (LinearSettings.of(spec.model).prior_rows or 0))
     return manifest.replace(spec=spec.updated("model", l2=l2))
 
 
@@ -161,16 +169,22 @@ class _LinearFit:
         validation: EncodedRows | None,
         callback: Callback,
         start: Network | None,
+        earlier: Network | None,
         statistics: SufficientStatistics | None = None,
     ) -> None:
+        """It sets out from `start`. In a warm start, the `earlier` network's rows still count."""
         self.manifest = manifest
         self.spec = manifest.spec
         self.settings = LinearSettings.of(manifest.spec.model)
         self.is_warm = start is not None
         problem = _problem(manifest, training)
-        self.problem = self._with_statistics(replace(problem, statistics=statistics))
+        prior = None
+        if isinstance(earlier, LinearNetwork) and self.settings.prior_rows:
+            prior = make_prior(earlier, problem, manifest)
+        self.problem = self._with_statistics(replace(problem, statistics=statistics, prior=prior))
         self.held_out = self._held_out_problem(problem, validation) if validation else None
         self.network = self._initial_network(start)
+        self.optimum: Iterate | None = None
         self.held_out_objective = self._objective(self.held_out) if self.held_out else None
         self.loop = TrainingLoop(
             self.network, self.spec.training, callback, manifest.loss_unit, self._validate
@@ -184,6 +198,7 @@ class _LinearFit:
             self.network.centre_levels(
                 len(preprocessor.numeric_features), preprocessor.level_ranges
             )
+        self.network.summary = self._summarise_rows()
         return FitResult(
             Predictor(self.manifest, self.network),
             self.problem.rows,
@@ -192,6 +207,15 @@ class _LinearFit:
             warnings=warnings,
             best_epoch=self.loop.best_epoch,
         )
+
+    def _summarise_rows(self) -> RowSummary | None:
+        theta = to_host(self.network.theta.detach())
+        problem, gradient = self.problem, stationary_gradient(self.problem, theta)
+        if self.optimum is None:
+            return summarise_rows(problem, theta, problem.evaluate(theta).loss, gradient)
+        if problem.l1:  # whose share of the gradient cannot be told from a weight of 0
+            gradient += self.optimum.gradient
+        return summarise_rows(problem, theta, self.optimum.loss, gradient)
 
     def merged_statistics(self, held_out_share: float) -> SufficientStatistics | None:
         """The statistics of the training and held-out rows together, if both have them."""
@@ -218,8 +242,10 @@ class _LinearFit:
         rows = self.problem.rows
         RandomState(rows.device).seed(self.spec.seed)
         network = build_network(self.manifest).to(rows.numbers.dtype)
-        if start:
-            network.load_state_dict(start.state_dict())
+        if self.problem.prior:
+            network.load_theta(self.problem.prior.anchor)
+        elif isinstance(start, LinearNetwork):
+            network.load_theta(start.theta)
         elif isinstance(self.settings.init, float):
             theta = torch.full_like(network.theta, self.settings.init)
             theta[-1] = 0
@@ -243,6 +269,8 @@ class _LinearFit:
             self.loop.run(solver)
         except DivergenceError as error:
             raise self._diagnostics().diverged(error) from None
+        if solver.last_step.has_converged:
+            self.optimum = solver.last_step.before
         return infer_at_optimum(self.problem, solver.last_step, self.manifest)
 
     def _descend(self) -> Inference:
@@ -251,6 +279,8 @@ class _LinearFit:
             objective = self._objective(self.problem)
         else:
             objective = Objective(self.network, self.problem.loss)
+        if self.problem.prior:
+            objective = PooledObjective(objective, self.problem.prior)
         descend(self.loop, objective, rows, self.spec, diagnostics)
         theta = to_host(self.network.theta.detach())
         warnings = (

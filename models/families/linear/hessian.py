@@ -67,7 +67,7 @@ class DenseHessian:
     def __init__(self, problem: LinearProblem, theta: Tensor) -> None:
         self._problem = problem
         self._theta = theta
-        self.matrix = _hessian_by_output(problem, theta)[0]
+        self.matrix = hessian_by_output(problem, theta)[0]
         self.diagonal = self.matrix.diagonal()[:, None]
 
     def times(self, vector: Tensor) -> Tensor:
@@ -92,7 +92,10 @@ class DenseHessian:
                 is_ill_conditioned = condition > MAX_BENIGN_CONDITION
                 return InverseFactor(scale * inverse.T, is_unused, rank, is_ill_conditioned)
 
-        if size <= MAX_QR_FEATURES and len(self._problem.rows) * size**2 <= MAX_QR_OPERATIONS:
+        is_small = (
+            size <= MAX_QR_FEATURES and len(self._problem.rows) * size**2 <= MAX_QR_OPERATIONS
+        )
+        if is_small and not self._problem.prior:  # a prior has no rows to decompose
             _, singular_values, right_vectors = torch.linalg.svd(self._triangular_factor(scale))
             vectors = right_vectors.T
             kept = singular_values > singular_values[0] * epsilon**0.77
@@ -109,7 +112,7 @@ class DenseHessian:
         problem, size = self._problem, len(scale)
         factor = torch.diag((scale * (problem.l2 * problem.penalised).sqrt())[:, 0])
         block_rows = max(rows_per_block(size), size)
-        for block, curvature in _row_curvatures(problem, self._theta, block_rows):
+        for block, curvature in row_curvatures(problem, self._theta, block_rows):
             weighted = to_host(design.dense(block)) * to_host(curvature).sqrt() * scale.T
             factor = torch.linalg.qr(torch.cat([weighted, factor]), mode="r").R
         return factor
@@ -127,9 +130,12 @@ class MatrixFreeHessian:
             for block in problem.rows.blocks()
         ]
         diagonal = torch.zeros_like(weights)
-        for block, curvature in _row_curvatures(problem, theta):
+        for block, curvature in row_curvatures(problem, theta):
             diagonal += design.transposed_times(replace(block, numbers=block.numbers**2), curvature)
-        self.diagonal = to_host(diagonal) * problem.free + problem.l2 * problem.penalised
+        diagonal = to_host(diagonal)
+        if problem.prior:
+            diagonal = diagonal.lerp(problem.prior.diagonal(), problem.prior.share)
+        self.diagonal = diagonal * problem.free + problem.l2 * problem.penalised
         # Softmax and one-hot levels leave directions with no curvature. Damping keeps rounding
         # errors from growing along them.
         self._damping = problem.epsilon**0.7
@@ -142,7 +148,10 @@ class MatrixFreeHessian:
             per_row = block.weigh(row_product(design.times(block, direction)))
             total += design.transposed_times(block, per_row)
         ridge: Tensor = problem.l2 * problem.penalised + self._damping * self.diagonal
-        return to_host(total) * problem.free / len(problem.rows) + ridge * vector
+        product = to_host(total) / len(problem.rows)
+        if problem.prior:
+            product = product.lerp(problem.prior.times(vector * problem.free), problem.prior.share)
+        return product * problem.free + ridge * vector
 
     def solve(self, vector: Tensor) -> Tensor:
         solution, residual = torch.zeros_like(vector), vector
@@ -171,13 +180,13 @@ class MatrixFreeHessian:
         """Block Jacobi, with a block for each output, or plain Jacobi if those are too large."""
         if not fits_in_matrix(self._problem):
             return torch.where(self.diagonal > 0, 1 / self.diagonal, 0).mul
-        scale, equilibrated = _equilibrate(_hessian_by_output(self._problem, self._theta))
+        scale, equilibrated = _equilibrate(hessian_by_output(self._problem, self._theta))
         equilibrated.diagonal(dim1=1, dim2=2).add_(self._damping**0.7)
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(equilibrated)) * scale * scale.mT
         return lambda vector: (inverse @ vector.T[..., None])[..., 0].T
 
 
-def _row_curvatures(
+def row_curvatures(
     problem: LinearProblem, theta: Tensor, block_rows: int | None = None
 ) -> Iterator[tuple[EncodedRows, Tensor]]:
     """Blocks of rows, with the second derivative of the mean loss by each row's outputs."""
@@ -193,20 +202,23 @@ def _loss_hessian_by_output(problem: LinearProblem, theta: Tensor) -> Tensor:
     size, outputs = theta.shape
     totals = problem.rows.to_device(torch.zeros(outputs, size, size))
     if size <= MAX_FEATURES_TO_PAIR and outputs >= MIN_OUTPUTS_TO_PAIR:
-        for block, curvature in _row_curvatures(problem, theta, rows_per_block(size**2)):
+        for block, curvature in row_curvatures(problem, theta, rows_per_block(size**2)):
             x = design.dense(block).contiguous()
             pairs = (x[:, :, None] * x[:, None]).flatten(1)
             totals.view(outputs, -1).addmm_(curvature.T, pairs)
     else:
-        for block, curvature in _row_curvatures(problem, theta):
+        for block, curvature in row_curvatures(problem, theta):
             for total, per_row in zip(totals, curvature.T[..., None], strict=True):
                 design.add_gram(total, block, per_row)
     return design.symmetric(to_host(totals))
 
 
-def _hessian_by_output(problem: LinearProblem, theta: Tensor) -> Tensor:
+def hessian_by_output(problem: LinearProblem, theta: Tensor) -> Tensor:
     """(outputs, features + 1, features + 1): the blocks on the Hessian's diagonal."""
-    hessian = _loss_hessian_by_output(problem, theta) * (problem.free * problem.free.T)
+    hessian = _loss_hessian_by_output(problem, theta)
+    if problem.prior:
+        hessian = hessian.lerp(problem.prior.matrices(), problem.prior.share)
+    hessian = hessian * (problem.free * problem.free.T)
     hessian.diagonal(dim1=1, dim2=2).add_(problem.l2 * problem.penalised.T)
     return hessian
 

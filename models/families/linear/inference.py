@@ -36,6 +36,8 @@ def infer_at_optimum(problem: LinearProblem, last: NewtonStep, manifest: Manifes
     """The coefficients after the solver's `last` step, with their uncertainty where it is valid."""
     preprocessor, theta = manifest.preprocessor, last.theta
     warnings = [] if last.has_converged else [_not_converged(last)]
+    if problem.prior:  # the checks below need all of the rows
+        return Inference(describe(theta, preprocessor), warnings)
     is_penalised = bool(problem.l1 or problem.l2)
     has_covariance = isinstance(problem.loss, Squared | Logistic) and fits_in_matrix(problem)
 

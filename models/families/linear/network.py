@@ -12,6 +12,27 @@ from models.network import Attribution, Network
 
 # Up to so many multiplications, calling torch at all costs more than the arithmetic does.
 MAX_PRODUCTS_IN_NUMPY = 100_000
+# A larger Hessian than this, 2 MiB, is stored in its compact form.
+MAX_STORED_HESSIAN_CELLS = 512**2
+
+
+class RowSummary(nn.Module):
+    """What a model keeps of its training rows for a warm start: their mean loss around its θ."""
+
+    def __init__(self, size: int, outputs: int) -> None:
+        """`size` is the number of θ's rows."""
+        super().__init__()
+        self.is_dense = self.has_room_for_matrices(size, outputs)
+        self.rows = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.loss = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.gradient = nn.Buffer(torch.zeros(size, outputs, dtype=torch.float64))
+        stored_rows = size if self.is_dense else 2
+        self.hessian = nn.Buffer(torch.zeros(outputs, stored_rows, size, dtype=torch.float64))
+        """For each output a matrix, or in the compact form its intercept's row and its diagonal."""
+
+    @staticmethod
+    def has_room_for_matrices(size: int, outputs: int) -> bool:
+        return outputs * size**2 <= MAX_STORED_HESSIAN_CELLS
 
 
 class LinearNetwork(Network):
@@ -27,6 +48,12 @@ class LinearNetwork(Network):
         layer = nn.Linear(features, outputs, bias=fit_intercept)
         self.weight = nn.Parameter(layer.weight.detach().T.contiguous())
         self.intercept = layer.bias if fit_intercept else nn.Buffer(torch.zeros(outputs))
+        self.summary: RowSummary | None = None
+        """Set once it is trained. A model of format 1 has none."""
+
+    @property
+    def size(self) -> int:
+        return self.weight.numel() + self.intercept.numel()
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         return affine(numbers, codes, self.weight, self.intercept)

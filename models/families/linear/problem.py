@@ -13,6 +13,7 @@ from torch import Tensor
 
 from models.data.tensors import EncodedRows, to_host
 from models.families.linear import design
+from models.families.linear.prior import Prior
 from models.training.losses import Loss, constant_outputs
 
 
@@ -71,6 +72,8 @@ class LinearProblem:
     """The Hessian of the loss alone, if it is the same everywhere and has been computed."""
     statistics: SufficientStatistics | None = None
     """Used in place of the rows, if they are as accurate."""
+    prior: Prior | None = None
+    """In a warm start, the earlier rows, which count in the mean loss beside these."""
 
     @property
     def epsilon(self) -> float:
@@ -121,6 +124,8 @@ class LinearProblem:
             loss, gradient = self.statistics.at(theta)
         else:
             loss, gradient = self.pass_over_rows(theta, precisely)
+        if self.prior:
+            loss, gradient = self.prior.pool(theta, loss, gradient)
         l2_gradient = self.l2 * self.penalised * theta
         l2_penalty = float((l2_gradient * theta).sum()) / 2
         l1_penalty = self.l1 * float(theta[:-1].abs().sum()) if self.l1 else 0.0

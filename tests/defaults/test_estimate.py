@@ -99,7 +99,7 @@ def test_copies_of_a_row_stay_on_one_side_of_every_split(api, repeated_coin_flip
     job = api.train(repeated_coin_flips, "y", family=family)
     assert job["metrics"]["validation"]["roc_auc"] == pytest.approx(0.5, abs=0.1)
     assert job["outcome"]["validated_by"] == "group"
-    assert "copies" in job["outcome"]["validation_summary"]
+    assert "repeated rows kept together" in job["outcome"]["validation_summary"]
 
 
 def test_a_split_that_the_user_asks_for_is_kept_with_a_warning(api, repeated_coin_flips):

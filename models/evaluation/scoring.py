@@ -65,12 +65,26 @@ class Scorer:
         """The metrics of all the folds, and those of each fold if there are several.
 
         A single number is the mean over the folds, and a table counts all their rows together.
+        So do precision, recall and F1 if a fold lacks the positive class or never predicts it,
+        since the 0 that stands for them there would drag their means down.
         """
         by_fold = [self.score(fold) for fold in folds]
         if len(by_fold) == 1:
             return by_fold[0], []
         pooled = self.score(Predictions.concatenate(folds))
-        return pooled.model_copy(update=summarise_folds(by_fold, np.mean)), by_fold
+        means = summarise_folds(by_fold, np.mean)
+        if any(map(self._misses_positive_class, by_fold)):
+            for name in ("precision", "recall", "f1"):
+                del means[name]
+        return pooled.model_copy(update=means), by_fold
+
+    def _misses_positive_class(self, scores: Scores) -> bool:
+        """Whether no row has the positive class, or none is predicted to have it."""
+        positive = self.target.positive_index
+        if positive is None or not isinstance(scores, ClassificationScores):
+            return False
+        confusion = np.array(scores.confusion_matrix)
+        return not (confusion[positive].any() and confusion[:, positive].any())
 
     def row_losses(self, predictions: Predictions) -> FloatArray:
         """The model's loss on each row, without its weight."""

@@ -102,6 +102,14 @@ def test_metrics_are_of_the_positive_class(api, fraud, fraud_job):
     assert evaluated["baseline"]["recall"] == 0
 
 
+def test_folds_that_never_predict_a_rare_class_do_not_drag_its_precision_down(api, fraud):
+    metrics = api.train(fraud, "y", validation={"folds": 40})["metrics"]
+    mean_of_folds = np.mean([fold["precision"] for fold in metrics["folds"]])
+    assert mean_of_folds < metrics["validation"]["precision"] - 0.05
+    (caught, _), (false_alarms, _) = metrics["validation"]["confusion_matrix"]
+    assert metrics["validation"]["precision"] == pytest.approx(caught / (caught + false_alarms))
+
+
 @pytest.mark.parametrize("family", ["linear", "mlp"])
 def test_thresholds_and_explanations_are_of_the_positive_class(api, fraud, family):
     job = api.train(fraud, "y", model={"type": family})

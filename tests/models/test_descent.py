@@ -282,7 +282,7 @@ def test_rows_of_no_weight_have_no_say(table, kind):
     table["w"] = np.minimum(table.index % 4, 1)
     settings = {"sample_weight": "w", "model": {"type": kind}, "training": {"epochs": 3}}
     plain = Fitted(table, **settings)
-    spoilt = Fitted(table.assign(y=table.y.where(table.w > 0, 9999)), **settings)
+    spoilt = Fitted(table.assign(y=table.y.where(table.w > 0, 1000 * table.y)), **settings)
     assert spoilt.predictor.manifest.model_dump() == plain.predictor.manifest.model_dump()
     assert (spoilt.predict() == plain.predict()).all()
 

@@ -23,8 +23,8 @@ class RowSummary(nn.Module):
         """`size` is the number of θ's rows."""
         super().__init__()
         self.is_dense = self.has_room_for_matrices(size, outputs)
-        self.rows = nn.Buffer(torch.zeros((), dtype=torch.float64))
-        self.loss = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.rows = nn.Buffer(torch.zeros(1, dtype=torch.float64))
+        self.loss = nn.Buffer(torch.zeros(1, dtype=torch.float64))
         self.gradient = nn.Buffer(torch.zeros(size, outputs, dtype=torch.float64))
         stored_rows = size if self.is_dense else 2
         self.hessian = nn.Buffer(torch.zeros(outputs, stored_rows, size, dtype=torch.float64))

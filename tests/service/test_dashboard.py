@@ -192,7 +192,7 @@ def test_hostile_names_and_values_are_text_on_a_dark_phone(browser, server, tmp_
 
 
 def test_ambiguities_are_questions_and_a_refusal_keeps_the_form(browser, server, api):
-    rows = "".join(f"0{day % 9 + 1}/02/2024,{day * 1.5},{day % 3}\n" for day in range(30))
+    rows = "".join(f"0{day % 9 + 1}/02/2024,{day * 1.5},{day % 3}\n" for day in range(60))
     with visit(browser, server.url, refusals=[422, 422]) as page:
         drop(page, "asked.csv", f"day,x,grade\n{rows}")
         expect(page.get_by_role("alert")).to_contain_text("two readings")
@@ -201,7 +201,6 @@ def test_ambiguities_are_questions_and_a_refusal_keeps_the_form(browser, server,
         train(page, "grade", Epochs="many")
         expect(page.get_by_role("alert")).to_contain_text("training.epochs")
         expect(page.get_by_label("Column to predict")).to_have_value("grade")
-        page.get_by_label("Tries both").check()
         train(page, "grade", Epochs="2", Cross="3")
         page.get_by_label("Amounts").check()
         press(page, "Train")

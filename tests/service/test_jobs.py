@@ -41,6 +41,8 @@ def test_a_job_from_submission_to_its_model(api, dataset):
     assert job["outcome"] == {
         "training_rows": 200,
         "validation_rows": 40,
+        "validated_by": "random",
+        "validation_summary": "Validated on 40 rows that were held out at random.",
         "best_epoch": None,
         "comparison": None,
     }

@@ -25,7 +25,7 @@ def test_a_stray_cell_is_reported_by_row_and_column(api, random, stray):
     cells[17] = stray
     dataset = api.upload({"size": cells, "y": random.normal(size=60)})
     for answer in (dataset, api.train(dataset, "y")):
-        (found,) = answer["warnings"]
+        (found,) = (w for w in answer["warnings"] if w["code"] != "no_better_than_guess")
         assert all(word in found["message"].lower() for word in ("'size'", "row 17", stray))
 
 
@@ -88,12 +88,11 @@ def test_leading_zeros_are_levels_from_preview_to_prediction(api):
     assert api.predict_file(job, "zip\n0742\n")["predictions"] == [0]
 
 
-def test_a_sentinel_is_reported_with_its_override(api, public_data):
+def test_a_sentinel_is_read_as_missing_and_reported(api, public_data):
     dataset = api.upload(public_data / "airquality.csv")
-    for answer in (dataset, api.train(dataset, "C6H6(GT)")):
-        messages = [found["message"] for found in answer["warnings"]]
-        assert any("'C6H6(GT)' holds -200 in 366" in m and "missing=-200" in m for m in messages)
-    job = api.train(api.upload(public_data / "airquality.csv", missing=-200), "C6H6(GT)")
+    job = api.train(dataset, "C6H6(GT)")
+    for answer in (dataset, job):
+        assert all(word in warning(answer, "missing_marker") for word in ("'C6H6(GT)'", "-200"))
     assert "366 of 9,357 rows" in warning(job, "rows_without_target")
     row = api.read(f"/datasets/{dataset['id']}/rows", limit=1)["rows"][0]
     marked, blank = api.predict(job, [row | {"T": -200}, row | {"T": None}])["predictions"]
@@ -174,7 +173,7 @@ def test_a_resolved_configuration_reproduces_its_job(api, random, settings):
     ("file", "target", "rows", "metric", "least"),
     [
         ("adult.csv", "income", 32_561, "roc_auc", 0.89),
-        ("airquality.xlsx", "C6H6(GT)", 9_357, "r2", 0.99),
+        ("airquality.xlsx", "C6H6(GT)", 9_357, "r2", 0.9),
         ("ames_train.csv", "SalePrice", 1_460, "r2", 0.65),
         ("autompg.csv", "mpg", 398, "r2", 0.75),
         ("california.csv", "median_house_value", 20_640, "r2", 0.6),

@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
 
     folds: list[Predictions]
     """Empty if no rows were held out."""
-    pessimism: Mapping[str, float] = {}
+    bias: Mapping[str, float] = {}
     """By how much each of `MEAN_LOSSES` is known to overstate that of the model that is served."""
 
     @property
@@ -35,25 +35,25 @@ class Estimate(NamedTuple):
         return Predictions.concatenate(self.folds)
 
     @property
-    def loss_pessimism(self) -> float:
-        """The pessimism of the loss that the model was trained on."""
-        return self.pessimism.get("loss", self.pessimism.get("log_loss", 0.0))
+    def loss_bias(self) -> float:
+        """The bias of the loss that the model was trained on."""
+        return self.bias.get("loss", self.bias.get("log_loss", 0.0))
 
     def mean_loss(self, scorer: Scorer) -> "Mean":
         """The training loss, averaged over all the held-out rows."""
-        losses = scorer.row_losses(self.pooled) - self.loss_pessimism
+        losses = scorer.row_losses(self.pooled) - self.loss_bias
         return Mean.of(losses, self.pooled.labelled)
 
     def scores(self, scorer: Scorer) -> tuple[Scores, list[Scores]]:
-        """As `Scorer.score_folds`, less the pessimism."""
+        """As `Scorer.score_folds`, less the bias."""
         overall, by_fold = scorer.score_folds(self.folds)
         return self._corrected(overall), [self._corrected(fold) for fold in by_fold]
 
     def _corrected(self, scores: Scores) -> Scores:
         corrected = {}
-        for name, pessimism in self.pessimism.items():
+        for name, bias in self.bias.items():
             if value := getattr(scores, name):
-                corrected[name] = value - min(pessimism, MAX_CORRECTION * value)
+                corrected[name] = value - min(bias, MAX_CORRECTION * value)
         if isinstance(scores, RegressionScores) and scores.mse and scores.rmse and corrected:
             ratio = corrected.get("mse", scores.mse) / scores.mse
             corrected["rmse"] = scores.rmse * math.sqrt(ratio)

@@ -32,7 +32,7 @@ def check_skill(
     """
     model_losses = scorer.row_losses(Predictions(weighted, estimate.pooled.y_pred))
     constant_losses = scorer.row_losses(scorer.baseline(weighted, fitted_on=weighted))
-    gain = Mean.of(constant_losses - model_losses + estimate.loss_pessimism, weighted)
+    gain = Mean.of(constant_losses - model_losses + estimate.loss_bias, weighted)
     constant_loss = Mean.of(constant_losses, weighted).value
     enough = min(MIN_STANDARD_ERRORS * gain.standard_error, MIN_CLEAR_GAIN * constant_loss)
     if gain.value >= enough or _ranks_classes(scores, weighted):

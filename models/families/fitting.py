@@ -160,7 +160,7 @@ class FitResult:
     validation: EncodedRows | None
     out_of_fold: FloatArray | None = None
     """For a model that validates itself: `y_pred` of each training row, made without that row."""
-    pessimism: Mapping[str, float] = field(default_factory=dict)
+    bias: Mapping[str, float] = field(default_factory=dict)
     """By how much the mean losses of `out_of_fold` overstate those of the model that is served."""
     equations: Sequence[Equation] = ()
     warnings: list[GradfitWarning] = field(default_factory=list)

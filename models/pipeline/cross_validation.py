@@ -22,26 +22,26 @@ from models.training.history import FitStage
 from models.validation.partition import Partition, partition_table
 
 
-class FinalFit(NamedTuple):
-    """The fit whose weights are served, and the rows that it learnt from."""
+class Fit(NamedTuple):
+    """One fit, and the rows that it learnt from."""
 
     labelled: LabelledRows
     result: FitResult
 
 
-class Validated(NamedTuple):
+class CandidateResult(NamedTuple):
     """A candidate that has been fitted on every fold."""
 
     spec: JobSpec
     partition: Partition
     manifest: Manifest
-    """That of the first fold's fit."""
+    """The manifest of the first fold's fit."""
     estimate: Estimate
     best_epoch: int | None
-    """The first fold's."""
+    """The best epoch of the first fold's fit."""
     seconds: float
-    finish: Callable[[], FinalFit]
-    """Gives the fit to serve, by refitting on all rows if the job asks for that."""
+    final_fit: Callable[[], Fit]
+    """A function that gives the fit to serve, by refitting on all rows if the job says so."""
 
 
 def needs_refit(spec: JobSpec) -> bool:
@@ -56,15 +56,15 @@ class CrossValidator:
     table: pa.Table
     columns: Profiles
     validation_rows: int
-    """So many rows at the table's end come from a validation dataset."""
+    """The number of rows at the table's end that come from a validation dataset."""
     device: torch.device
     callback: Callback
     stage: FitStage
-    """Its `fits` is the number that the job expects to make."""
+    """The job's progress: the current fit, and the number that it expects to make."""
     warm_start: Predictor | None
     started: float = field(default_factory=time.monotonic)
 
-    def validate(self, spec: JobSpec, recorder: Callback | None = None) -> Validated:
+    def validate(self, spec: JobSpec, recorder: Callback | None = None) -> CandidateResult:
         """Fit a candidate on each fold, or once if there is none. `recorder` follows the first."""
         started = time.monotonic()
         partition = partition_table(
@@ -79,7 +79,7 @@ class CrossValidator:
 
         def fit_fold(
             spec: JobSpec, number: int, callback: Callback | None, previous: Predictor | None = None
-        ) -> FinalFit:
+        ) -> Fit:
             training = partition.training(number)
             validation = partition.held_out(number) if partition.folds else None
             result = self._fit(spec, partition, training, validation, callback, previous)
@@ -89,39 +89,41 @@ class CrossValidator:
                 held_out.append(Predictions(validation, y_pred))
             elif result.out_of_fold is not None:
                 held_out.append(Predictions(training, result.out_of_fold))
-            return FinalFit(training, result)
+            return Fit(training, result)
 
         first = fit_fold(spec, 0, recorder)
-        predictor, pessimism = first.result.predictor, first.result.pessimism
+        predictor, bias = first.result.predictor, first.result.bias
         manifest = predictor.manifest
         # Choosing hyperparameters can cost many fits, so later fits keep the first one's. Only in
         # folds that the user asked for does each choose afresh, as nested cross-validation does.
         is_nested = spec.validation.folds and not spec.validation.adaptive
         later_spec = spec if is_nested else spec.model_copy(update={"model": manifest.spec.model})
-        finish = self._finisher(later_spec, partition, first, best_epochs)
+        final_fit = self._make_final_fit(later_spec, partition, first, best_epochs)
         del first  # unless they are served, its encoded rows make room for the next fold's
         for number in range(1, partition.folds):
             fit_fold(later_spec, number, None, predictor)
-        estimate = Estimate(held_out, pessimism)
+        estimate = Estimate(held_out, bias)
         seconds = time.monotonic() - started
-        return Validated(spec, partition, manifest, estimate, best_epochs[0], seconds, finish)
+        return CandidateResult(
+            spec, partition, manifest, estimate, best_epochs[0], seconds, final_fit
+        )
 
     def report_last_fit(self) -> None:
         """Correct the job's progress, if it has needed fewer fits than it expected."""
         if self.stage.fit < self.stage.fits:
             self.callback.on_fit_begin(self.stage._replace(fits=self.stage.fit))
 
-    def _finisher(
-        self, spec: JobSpec, partition: Partition, first: FinalFit, best_epochs: list[int | None]
-    ) -> Callable[[], FinalFit]:
+    def _make_final_fit(
+        self, spec: JobSpec, partition: Partition, first: Fit, best_epochs: list[int | None]
+    ) -> Callable[[], Fit]:
         """A function that gives the final fit, and keeps only as much of `first` as that needs."""
         if not needs_refit(spec):
             return lambda: first
         if quick_refit := first.result.quick_refit:
 
-            def refit_quickly() -> FinalFit:
+            def refit_quickly() -> Fit:
                 self._begin_fit(spec)
-                return FinalFit(*quick_refit(UnrecordedFit(self.callback)))
+                return Fit(*quick_refit(UnrecordedFit(self.callback)))
 
             return refit_quickly
         previous = first.result.predictor
@@ -133,14 +135,14 @@ class CrossValidator:
         partition: Partition,
         previous: Predictor,
         best_epochs: list[int | None],
-    ) -> FinalFit:
+    ) -> Fit:
         stopped_at = [epoch for epoch in best_epochs if epoch]
         if stopped_at and not get_family(spec.model.type).has_inner_folds(spec):
             # No rows are left to stop by, so it runs for as long as was best in validation.
             epochs = round(sum(stopped_at) / len(stopped_at))
             spec = spec.updated("training", epochs=epochs, early_stopping=False)
         result = self._fit(spec, partition, partition.labelled, None, None, previous)
-        return FinalFit(partition.labelled, result)
+        return Fit(partition.labelled, result)
 
     def _fit(
         self,

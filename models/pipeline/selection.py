@@ -7,67 +7,72 @@ from models.errors import InvalidInputError, TrainingError
 from models.evaluation.estimate import Estimate
 from models.families.base import get_family
 from models.pipeline import shift
-from models.pipeline.cross_validation import CrossValidator, Validated
+from models.pipeline.cross_validation import CandidateResult, CrossValidator
 from models.spec.job import JobSpec
 from models.training.callbacks import Callback
 from models.validation.strategy import DEFAULT_FRACTION
 
 
-class Choice(NamedTuple):
-    """The candidate to serve, and the validations that the choice was made by."""
+class SelectionResult(NamedTuple):
+    """The candidate to serve, and the validations that the selection was made by."""
 
     winner: int
-    candidates: list[Validated]
-    """As the job planned to validate them. The winner's is the fit that is served."""
-    judged: list[Validated]
-    """The same, unless later rows proved harder: then each one's validation on those."""
+    """The index of the candidate to serve."""
+    candidates: list[CandidateResult]
+    """Each candidate's validation as the job planned it. The winner's gives the served fit."""
+    evaluated: list[CandidateResult]
+    """The validations that count: `candidates`, or those on later rows if these proved harder."""
     estimate: Estimate
-    """Of the winner's error, on the rows of `judged`."""
+    """The estimate of the winner's error, on the rows of `evaluated`."""
 
     @property
-    def is_by_later_rows(self) -> bool:
-        return self.judged is not self.candidates
+    def uses_later_rows(self) -> bool:
+        return self.evaluated is not self.candidates
 
 
-def choose(
+def select_model(
     validator: CrossValidator,
     job: JobSpec,
     specs: Sequence[JobSpec],
     recorders: Sequence[Callback],
     time_column: str | None,
-) -> Choice:
+) -> SelectionResult:
     """Select among the job's candidate `specs`, by its latest rows if those are clearly harder."""
     family = get_family(job.model.type)
 
-    def select(candidates: list[Validated], judged: list[Validated]) -> Choice:
-        winner, estimate = family.select(judged[0].manifest, [each.estimate for each in judged])
-        return Choice(winner, candidates, judged, estimate)
+    def select(
+        candidates: list[CandidateResult], evaluated: list[CandidateResult]
+    ) -> SelectionResult:
+        winner, estimate = family.select(
+            evaluated[0].manifest, [each.estimate for each in evaluated]
+        )
+        return SelectionResult(winner, candidates, evaluated, estimate)
 
     candidates = list(map(validator.validate, specs, recorders))
-    choice = select(candidates, candidates)
+    selection = select(candidates, candidates)
     if time_column is None:
-        return choice
+        return selection
 
     # Only the winner is tried at first, since on most tables later rows are no harder.
-    winner = candidates[choice.winner]
+    winner = candidates[selection.winner]
     later = validate_again(validator, winner, time=time_column)
     if not later or not shift.is_clearly_harder(winner.manifest, later.estimate, winner.estimate):
-        return choice
+        return selection
     # The same rows could be divided for the winner, so they can be for the others.
-    judged = [
+    evaluated = [
         later if candidate is winner else validator.validate(_held_out_by(candidate, time_column))
         for candidate in candidates
     ]
-    return select(candidates, judged)
+    return select(candidates, evaluated)
 
 
 def validate_again(
     validator: CrossValidator,
-    candidate: Validated,
+    candidate: CandidateResult,
     *,
     time: str | None = None,
     group: str | None = None,
-) -> Validated | None:
+) -> CandidateResult | None:
     """One more fit of a candidate, on all but its latest rows or some whole groups.
 
     It gives None where the rows cannot be divided so, which is no reason to fail the job.
@@ -78,7 +83,7 @@ def validate_again(
         return None
 
 
-def _held_out_by(candidate: Validated, time: str | None, group: str | None = None) -> JobSpec:
+def _held_out_by(candidate: CandidateResult, time: str | None, group: str | None = None) -> JobSpec:
     """The candidate's job as a single fit, with the hyperparameters that it has resolved."""
     spec = candidate.spec.model_copy(update={"model": candidate.manifest.spec.model})
     return spec.updated(

@@ -20,9 +20,9 @@ from models.evaluation.scoring import Predictions, Scorer, summarise_folds
 from models.evaluation.skill import check_skill
 from models.families.base import get_family
 from models.pipeline import shift
-from models.pipeline.cross_validation import CrossValidator, Validated, needs_refit
+from models.pipeline.cross_validation import CandidateResult, CrossValidator, needs_refit
 from models.pipeline.plan import plan_candidates
-from models.pipeline.selection import Choice, choose, validate_again
+from models.pipeline.selection import SelectionResult, select_model, validate_again
 from models.predictor import Manifest, Predictor, sample_to_store
 from models.spec.job import JobSpec
 from models.training.callbacks import Callback, HistoryBuffer
@@ -74,50 +74,60 @@ def train(
     if shift.checks_for_shift(spec):
         time_column = shift.find_time_column(table, columns, spec)
         entity_column = shift.find_entity_column(table, columns, spec)
-    fits = sum(candidate.validation.folds or 1 for candidate in specs) + needs_refit(specs[-1])
-    fits += (time_column is not None) + (entity_column is not None)
+    fits = _count_fits(specs, [time_column, entity_column])
     stage = FitStage(fit=0, fits=fits, epochs=specs[-1].training.epochs or 1)
     validator = CrossValidator(table, columns, validation_rows, device, callback, stage, warm_start)
 
     # The last candidate is the slowest, so it is the one whose history is reported live.
     buffers = [HistoryBuffer(callback) for _ in specs[:-1]]
-    choice = choose(validator, spec, specs, [*buffers, callback], time_column)
-    winner = choice.candidates[choice.winner]
+    selection = select_model(validator, spec, specs, [*buffers, callback], time_column)
+    winner = selection.candidates[selection.winner]
     new_groups = validate_again(validator, winner, group=entity_column) if entity_column else None
-    labelled, fit = winner.finish()
+    labelled, fit = winner.final_fit()
     validator.report_last_fit()
 
-    manifest = _final_manifest(fit.predictor.manifest, choice, table)
+    manifest = _final_manifest(fit.predictor.manifest, selection, table)
     network, preprocessor, target = fit.predictor.network, manifest.preprocessor, manifest.target
     on_training_rows = Predictions(labelled, fit.predictor.predict_encoded(fit.training))
-    metrics = _measure(manifest.scorer, choice, on_training_rows, new_groups)
-    held_out = choice.judged[choice.winner].estimate
-    summary = _summarise(choice, manifest.scorer)
+    metrics = _measure(manifest.scorer, selection, on_training_rows, new_groups)
+    held_out = selection.evaluated[selection.winner].estimate
+    summary = _summarise(selection, manifest.scorer)
     leakage = find_leakage(table, labelled, preprocessor, spec.task == "classification")
     return TrainedModel(
         predictor=Predictor(manifest, network, sample_to_store(held_out)),
         metrics=metrics,
         equations=fit.equations,
         importance=measure_importance(network, preprocessor, target, fit.training),
-        warnings=leakage + _check_estimate(manifest, choice, metrics) + fit.warnings,
+        warnings=leakage + _check_estimate(manifest, selection, metrics) + fit.warnings,
         best_epoch=winner.best_epoch,
         training_rows=len(labelled.rows),
-        validation_rows=choice.estimate.rows,
+        validation_rows=selection.estimate.rows,
         validated_by=summary.validated_by,
         validation_summary=summary.sentence,
-        comparison=_compare(choice) if buffers else None,
-        history=buffers[choice.winner].records if choice.winner < len(buffers) else None,
+        comparison=_compare(selection) if buffers else None,
+        history=buffers[selection.winner].records if selection.winner < len(buffers) else None,
     )
 
 
-def _final_manifest(manifest: Manifest, choice: Choice, table: pa.Table) -> Manifest:
+def _count_fits(specs: Sequence[JobSpec], shift_columns: Sequence[str | None]) -> int:
+    """The number of fits to expect: every fold, a check for each kind of shift, and a refit."""
+    folds = sum(candidate.validation.folds or 1 for candidate in specs)
+    checks = sum(1 for column in shift_columns if column is not None)
+    refits = 1 if needs_refit(specs[-1]) else 0
+    return folds + checks + refits
+
+
+def _final_manifest(manifest: Manifest, selection: SelectionResult, table: pa.Table) -> Manifest:
     """Add the intervals, and restore the job's own training settings, which a fit may shorten."""
-    winner, judged = choice.candidates[choice.winner], choice.judged[choice.winner]
+    winner, evaluated = (
+        selection.candidates[selection.winner],
+        selection.evaluated[selection.winner],
+    )
     spec = manifest.spec.model_copy(update={"training": winner.spec.training})
-    if spec.task != "regression" or not judged.estimate.folds:
+    if spec.task != "regression" or not evaluated.estimate.folds:
         return manifest.replace(spec=spec)
-    calibration = _calibrate(judged.estimate)
-    forecast = _calibrate_forecast(judged, calibration, manifest, table) if calibration else None
+    calibration = _calibrate(evaluated.estimate)
+    forecast = _calibrate_forecast(evaluated, calibration, manifest, table) if calibration else None
     if forecast:
         # A row that is dated among the training rows is like one that was held out at random.
         calibration = _calibrate(winner.estimate)
@@ -130,10 +140,10 @@ def _calibrate(estimate: Estimate) -> Calibration | None:
 
 
 def _calibrate_forecast(
-    judged: Validated, calibration: Calibration, manifest: Manifest, table: pa.Table
+    evaluated: CandidateResult, calibration: Calibration, manifest: Manifest, table: pa.Table
 ) -> ForecastCalibration | None:
     """The intervals for later rows, if the model was validated by a date that it is also given."""
-    name, partition = judged.spec.validation.time, judged.partition
+    name, partition = evaluated.spec.validation.time, evaluated.partition
     dates = [column.name for column in manifest.preprocessor.inputs if column.type == "datetime"]
     if name is None or name not in dates:
         return None
@@ -154,19 +164,22 @@ def _calibrate_forecast(
 
 
 def _measure(
-    scorer: Scorer, choice: Choice, training: Predictions, new_groups: Validated | None
+    scorer: Scorer,
+    selection: SelectionResult,
+    training: Predictions,
+    new_groups: CandidateResult | None,
 ) -> Metrics:
     train = scorer.score(training)
     train_baseline = scorer.score(scorer.baseline(training.labelled, fitted_on=training.labelled))
-    if not choice.estimate.folds:
+    if not selection.estimate.folds:
         return Metrics(train=train, baseline=SplitScores(train=train_baseline))
-    validation, by_fold = choice.estimate.scores(scorer)
+    validation, by_fold = selection.estimate.scores(scorer)
     # An estimate that mixes candidates is in the folds of the first.
-    is_mixed = choice.estimate is not choice.judged[choice.winner].estimate
-    partition = choice.judged[0 if is_mixed else choice.winner].partition
+    is_mixed = selection.estimate is not selection.evaluated[selection.winner].estimate
+    partition = selection.evaluated[0 if is_mixed else selection.winner].partition
     baselines = [
         scorer.baseline(fold.labelled, fitted_on=partition.training(number))
-        for number, fold in enumerate(choice.estimate.folds)
+        for number, fold in enumerate(selection.estimate.folds)
     ]
     return Metrics(
         train=train,
@@ -179,49 +192,56 @@ def _measure(
     )
 
 
-def _summarise(choice: Choice, scorer: Scorer) -> ValidationSummary:
-    spec, partition = choice.judged[choice.winner][:2]
+def _summarise(selection: SelectionResult, scorer: Scorer) -> ValidationSummary:
+    winner = selection.evaluated[selection.winner]
+    spec, partition = winner.spec, winner.partition
     summary = summarise_validation(
         spec.validation,
-        choice.estimate.rows,
+        selection.estimate.rows,
         has_repeats=partition.repeats == "kept together",
         is_out_of_fold=get_family(spec.model.type).validates_itself(spec),
     )
-    if not choice.is_by_later_rows:
+    if not selection.uses_later_rows:
         return summary
     name, title = ("rmse", "RMSE") if spec.task == "regression" else ("log_loss", "log loss")
-    at_random = getattr(choice.candidates[choice.winner].estimate.scores(scorer)[0], name)
+    at_random = getattr(selection.candidates[selection.winner].estimate.scores(scorer)[0], name)
     reason = "since later rows are clearly harder than random ones"
     if at_random is not None:
         reason += f", whose {title} is {at_random:.4g}"
     return summary._replace(sentence=f"{summary.sentence.removesuffix('.')}, {reason}.")
 
 
-def _check_estimate(manifest: Manifest, choice: Choice, metrics: Metrics) -> list[GradfitWarning]:
+def _check_estimate(
+    manifest: Manifest, selection: SelectionResult, metrics: Metrics
+) -> list[GradfitWarning]:
     if metrics.validation is None:
         return []
-    weighted = manifest.with_loss_weights(choice.estimate.pooled.labelled)
-    warnings = check_skill(manifest.scorer, choice.estimate, weighted, metrics.validation)
-    if choice.judged[choice.winner].partition.repeats == "split":
+    weighted = manifest.with_loss_weights(selection.estimate.pooled.labelled)
+    warnings = check_skill(manifest.scorer, selection.estimate, weighted, metrics.validation)
+    if selection.evaluated[selection.winner].partition.repeats == "split":
         warnings.append(_SPLIT_REPEATS)
     return warnings
 
 
-def _compare(choice: Choice) -> list[Candidate]:
+def _compare(selection: SelectionResult) -> list[Candidate]:
     """An entry for each family: its candidate that is served, or else the one with least loss."""
-    winner = choice.judged[choice.winner]
+    winner = selection.evaluated[selection.winner]
     comparison = []
-    for family in dict.fromkeys(judged.spec.model.type for judged in choice.judged):
-        tried = [judged for judged in choice.judged if judged.spec.model.type == family]
+    for family in dict.fromkeys(each.spec.model.type for each in selection.evaluated):
+        tried = [
+            evaluated for evaluated in selection.evaluated if evaluated.spec.model.type == family
+        ]
         is_served = family == winner.spec.model.type
         shown = winner if is_served else min(tried, key=_mean_loss)
         validation = scalar_metrics(shown.estimate.scores(shown.manifest.scorer)[0])
-        seconds = sum(each.seconds for each in choice.candidates if each.spec.model.type == family)
+        seconds = sum(
+            each.seconds for each in selection.candidates if each.spec.model.type == family
+        )
         comparison.append(
             Candidate(type=family, validation=validation, seconds=seconds, served=is_served)
         )
     return comparison
 
 
-def _mean_loss(candidate: Validated) -> float:
+def _mean_loss(candidate: CandidateResult) -> float:
     return candidate.estimate.mean_loss(candidate.manifest.scorer).value

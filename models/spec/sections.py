@@ -167,7 +167,9 @@ class ValidationSpec(Section):
 
     @model_validator(mode="after")
     def _check_one_strategy(self) -> Self:
-        if [self.fraction, self.folds, self.dataset_id].count(None) < 2:
+        strategies = (self.fraction, self.folds, self.dataset_id)
+        given = [strategy for strategy in strategies if strategy is not None]
+        if len(given) > 1:
             raise ValueError("give only one of fraction, folds and dataset_id")
         if self.group is not None and self.time is not None:
             raise ValueError("give group or time, not both")

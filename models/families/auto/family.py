@@ -21,12 +21,12 @@ from models.validation.strategy import MIN_ROWS_TO_VALIDATE, plan_comparison
 MIN_ROWS_TO_CHOOSE = MIN_ROWS_TO_VALIDATE
 # With fewer rows than this for each column, least squares overfits without a penalty.
 MIN_ROWS_PER_COLUMN = 20
-# Whole numbers may be codes if they have this many different values, with this many rows for each.
-MIN_CODES = 3
-MIN_ROWS_PER_CODE = 5
-# Beyond these limits, a linear model of codes would take about as long to try as the network.
-MAX_CODE_COLUMNS = 8
-MAX_WEIGHTS_WITH_CODES = 600
+# Whole numbers may be categories if they have this many values, with this many rows for each.
+MIN_LEVELS = 3
+MIN_ROWS_PER_LEVEL = 5
+# Beyond these limits, a linear model of those levels would take as long to try as the network.
+MAX_LEVEL_COLUMNS = 8
+MAX_WEIGHTS_WITH_LEVELS = 600
 
 
 class AutoFamily(ModelFamily):
@@ -62,8 +62,8 @@ class AutoFamily(ModelFamily):
             network = network.model_copy(update=comparison)
         linear = _linear(spec, columns, rows).model_copy(update=comparison)
         candidates = [linear, network]
-        if codes := _possible_codes(spec, columns, rows):
-            candidates.insert(1, linear.updated("preprocessing", also_as_levels=codes))
+        if names := _possible_categories(spec, columns, rows):
+            candidates.insert(1, linear.updated("preprocessing", also_as_levels=names))
         return [_planned(candidate, columns, rows) for candidate in candidates]
 
     def useful_gpus(self, spec: JobSpec, cells: int) -> Sequence[Device]:
@@ -99,7 +99,7 @@ def _linear(spec: JobSpec, columns: Profiles, rows: int) -> JobSpec:
     return planner.spec
 
 
-def _possible_codes(spec: JobSpec, columns: Profiles, rows: int) -> list[str]:
+def _possible_categories(spec: JobSpec, columns: Profiles, rows: int) -> list[str]:
     """The number columns whose values might name things, such as stores, and not measure them."""
     if spec.preprocessing.also_as_levels is not None:
         return []
@@ -111,14 +111,14 @@ def _possible_codes(spec: JobSpec, columns: Profiles, rows: int) -> list[str]:
     }
     classes = columns[spec.target].distinct if spec.task == "classification" else None
     outputs = classes if classes and classes > 2 else 1
-    room = MAX_WEIGHTS_WITH_CODES // outputs - len(inputs)
+    room = MAX_WEIGHTS_WITH_LEVELS // outputs - len(inputs)
     names = []
     # The network can tell a few values apart by itself, so columns with many come first.
     for name, count in Counter(counts).most_common():
-        if MIN_CODES <= count <= min(room, rows // MIN_ROWS_PER_CODE):
+        if MIN_LEVELS <= count <= min(room, rows // MIN_ROWS_PER_LEVEL):
             names.append(name)
             room -= count
-    return names[:MAX_CODE_COLUMNS]
+    return names[:MAX_LEVEL_COLUMNS]
 
 
 def _planned(spec: JobSpec, columns: Profiles, rows: int) -> JobSpec:

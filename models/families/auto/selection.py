@@ -29,7 +29,7 @@ def select_best(manifest: Manifest, candidates: Sequence[Estimate]) -> Selection
     labelled = manifest.with_loss_weights(candidates[0].pooled.labelled)
     losses = np.array(
         [
-            manifest.scorer.row_losses(candidate.pooled) - candidate.loss_pessimism
+            manifest.scorer.row_losses(candidate.pooled) - candidate.loss_bias
             for candidate in aligned
         ]
     )
@@ -74,13 +74,13 @@ def _align(candidate: Estimate, folds: list[Predictions]) -> Estimate:
 def _mix(candidates: list[Estimate], chosen: IndexArray) -> Estimate:
     """Each row as its `chosen` candidate predicted it."""
     y_pred = np.empty_like(candidates[0].pooled.y_pred)
-    pessimism = defaultdict[str, float](float)
+    bias = defaultdict[str, float](float)
     for index, candidate in enumerate(candidates):
         rows = chosen == index
         y_pred[rows] = candidate.pooled.y_pred[rows]
-        for name, value in candidate.pessimism.items():
-            pessimism[name] += value * float(rows.mean())
+        for name, value in candidate.bias.items():
+            bias[name] += value * float(rows.mean())
     folds = candidates[0].folds
     ends = np.cumsum([len(fold.y_pred) for fold in folds])
     parts = zip(folds, np.split(y_pred, ends[:-1]), strict=True)
-    return Estimate([Predictions(fold.labelled, part) for fold, part in parts], pessimism)
+    return Estimate([Predictions(fold.labelled, part) for fold, part in parts], bias)

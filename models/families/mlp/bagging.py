@@ -30,7 +30,7 @@ MAX_PAIRED_SHARE = 0.3
 def with_folds(
     rows: EncodedRows, groups: IndexArray | None, spec: JobSpec, members: int
 ) -> EncodedRows:
-    """Name the two members that hold each row out, which for most rows are one and the same.
+    """The rows with their folds: for each, the two members that hold it out, usually the same.
 
     A few rows are held out by two different members, to measure what averaging members gains.
     """

@@ -112,13 +112,13 @@ def fit_ensemble(task: FitTask) -> FitResult:
     warnings = _check_converged(loop, manifest, training, diagnostics)
 
     out_of_fold = None
-    pessimism: dict[str, float] = {}
+    bias: dict[str, float] = {}
     if validates_itself:
         # A member that had chosen its own epoch by a small fold would look better there than it is.
         # So the members are scored as they were at the one epoch that was best on average.
         if loop.early_stopper:
             loop.early_stopper.at_best_epoch.restore()
-        out_of_fold, pessimism = _validate_by_members(bagging, manifest, task.training)
+        out_of_fold, bias = _validate_by_members(bagging, manifest, task.training)
         if loop.early_stopper:
             loop.early_stopper.served.restore()
     return FitResult(
@@ -126,7 +126,7 @@ def fit_ensemble(task: FitTask) -> FitResult:
         training,
         validation,
         out_of_fold,
-        pessimism,
+        bias,
         warnings=warnings,
         best_epoch=loop.best_epoch,
     )
@@ -156,13 +156,13 @@ def _validate_by_members(
         )
         for outputs in (pair[0], pair[1], pair.mean(0))
     )
-    pessimism = {}
+    bias = {}
     for name in MEAN_LOSSES:
         alone, other, together = first.get(name), second.get(name), averaged.get(name)
         if alone is not None and other is not None and together is not None:
             gain_of_two = max((alone + other) / 2 - together, 0.0)
-            pessimism[name] = 2 * gain_of_two * (1 - 1 / bagging.network.members)
-    return out_of_fold, pessimism
+            bias[name] = 2 * gain_of_two * (1 - 1 / bagging.network.members)
+    return out_of_fold, bias
 
 
 def _initial_network(task: FitTask, build: Callable[[], NetworkType]) -> NetworkType:

@@ -18,7 +18,7 @@ from models.errors import MAX_REPORTED, CellError, InvalidInputError
 from models.evaluation.attribution import Explanation, explain
 from models.evaluation.estimate import Estimate
 from models.evaluation.intervals import Calibration, ForecastCalibration
-from models.evaluation.scoring import Predictions, Scorer
+from models.evaluation.scoring import LabelledPredictions, Scorer
 from models.features.preprocessor import Features, Preprocessor
 from models.network import Network
 from models.spec.job import JobSpec
@@ -86,7 +86,7 @@ class Predictor:
 
     manifest: Manifest
     network: Network
-    held_out: Predictions | None = None
+    held_out: LabelledPredictions | None = None
     """A sample of the rows that validated it, with what was predicted for them unseen."""
 
     def __post_init__(self) -> None:
@@ -163,7 +163,7 @@ class Predictor:
         return np.maximum(y_pred, 0) if self.manifest.spec.model.non_negative else y_pred
 
 
-def sample_to_store(estimate: Estimate) -> Predictions | None:
+def sample_to_store(estimate: Estimate) -> LabelledPredictions | None:
     """A bounded random sample of held-out predictions, to keep with their model."""
     if not estimate.folds:
         return None
@@ -175,7 +175,7 @@ def sample_to_store(estimate: Estimate) -> Predictions | None:
     rows = rows[np.isfinite(y_pred[rows]).all(axis=1)]
     weights = None if labelled.weights is None else labelled.weights[rows]
     sample = LabelledRows(labelled.rows[rows], labelled.y[rows], weights)
-    return Predictions(sample, y_pred[rows]) if len(rows) else None
+    return LabelledPredictions(sample, y_pred[rows]) if len(rows) else None
 
 
 def _overflow_error(y_pred: FloatArray) -> InvalidInputError:

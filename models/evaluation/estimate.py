@@ -9,7 +9,7 @@ import numpy as np
 from models.data.arrays import FloatArray
 from models.data.target import LabelledRows
 from models.evaluation.metrics import RegressionScores, Scores
-from models.evaluation.scoring import Predictions, Scorer
+from models.evaluation.scoring import LabelledPredictions, Scorer
 
 # The metrics that are means of a loss, and so can be corrected by subtraction.
 MEAN_LOSSES = ("loss", "mse", "mae", "log_loss")
@@ -20,7 +20,7 @@ MAX_CORRECTION = 0.5
 class Estimate(NamedTuple):
     """A model's held-out predictions, from which its error on new rows is estimated."""
 
-    folds: list[Predictions]
+    folds: list[LabelledPredictions]
     """Empty if no rows were held out."""
     bias: Mapping[str, float] = {}
     """By how much each of `MEAN_LOSSES` is known to overstate that of the model that is served."""
@@ -30,9 +30,9 @@ class Estimate(NamedTuple):
         return sum(len(fold.y_pred) for fold in self.folds)
 
     @property
-    def pooled(self) -> Predictions:
+    def pooled(self) -> LabelledPredictions:
         """The predictions of all the folds together."""
-        return Predictions.concatenate(self.folds)
+        return LabelledPredictions.concatenate(self.folds)
 
     @property
     def loss_bias(self) -> float:

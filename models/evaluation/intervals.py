@@ -40,7 +40,7 @@ class Calibration(BaseModel, frozen=True, allow_inf_nan=False):
 
     @property
     def highest_level(self) -> float:
-        """The highest level of interval that so many errors support."""
+        """The highest level of interval that this many errors support."""
         return len(self.errors) / (len(self.errors) + 1)
 
     def half_widths(self, y_pred: FloatArray, level: float) -> FloatArray:

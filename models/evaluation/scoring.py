@@ -29,7 +29,7 @@ MAX_CONFUSION_CLASSES = 100
 EPSILON = float(np.finfo(np.float64).eps)
 
 
-class Predictions(NamedTuple):
+class LabelledPredictions(NamedTuple):
     """Labelled rows, and what a model predicted for them."""
 
     labelled: LabelledRows
@@ -37,13 +37,15 @@ class Predictions(NamedTuple):
     """(rows, 1) numbers, or (rows, classes) probabilities."""
 
     @staticmethod
-    def concatenate(parts: Sequence["Predictions"]) -> "Predictions":
+    def concatenate(parts: Sequence["LabelledPredictions"]) -> "LabelledPredictions":
         """The rows of all the parts, in order."""
         if len(parts) == 1:
             return parts[0]
         labelled = LabelledRows.concatenate([part.labelled for part in parts])
         blocks = [part.y_pred for part in parts]
-        return Predictions(labelled, stack_blocks(blocks, len(labelled.rows), blocks[0].shape[1]))
+        return LabelledPredictions(
+            labelled, stack_blocks(blocks, len(labelled.rows), blocks[0].shape[1])
+        )
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,14 @@ class Scorer:
     loss: Loss
     """The model's loss, in the target's own units."""
 
-    def score(self, predictions: Predictions) -> Scores:
+    def score(self, predictions: LabelledPredictions) -> Scores:
         """The metrics of one set of predictions."""
         labelled, y_pred = predictions
         if classes := self.target.classes:
             return score_classification(labelled, y_pred, classes, self.target.positive_index)
         return score_regression(labelled, y_pred[:, 0], self.row_losses(predictions))
 
-    def score_folds(self, folds: Sequence[Predictions]) -> tuple[Scores, list[Scores]]:
+    def score_folds(self, folds: Sequence[LabelledPredictions]) -> tuple[Scores, list[Scores]]:
         """The metrics of all the folds, and those of each fold if there are several.
 
         A single number is the mean over the folds, and a table counts all their rows together.
@@ -71,7 +73,7 @@ class Scorer:
         by_fold = [self.score(fold) for fold in folds]
         if len(by_fold) == 1:
             return by_fold[0], []
-        pooled = self.score(Predictions.concatenate(folds))
+        pooled = self.score(LabelledPredictions.concatenate(folds))
         means = summarise_folds(by_fold, np.mean)
         if any(map(self._misses_positive_class, by_fold)):
             for name in ("precision", "recall", "f1"):
@@ -86,7 +88,7 @@ class Scorer:
         confusion = np.array(scores.confusion_matrix)
         return not (confusion[positive].any() and confusion[:, positive].any())
 
-    def row_losses(self, predictions: Predictions) -> FloatArray:
+    def row_losses(self, predictions: LabelledPredictions) -> FloatArray:
         """The model's loss on each row, without its weight."""
         labelled, y_pred = predictions
         if self.target.classes:
@@ -94,13 +96,15 @@ class Scorer:
         outputs = self.loss.link(torch.tensor(y_pred))
         return self.loss.value(outputs, torch.from_numpy(labelled.y)[:, None])[:, 0].numpy()
 
-    def baseline(self, labelled: LabelledRows, fitted_on: LabelledRows) -> Predictions:
+    def baseline(self, labelled: LabelledRows, fitted_on: LabelledRows) -> LabelledPredictions:
         """The predictions of the best constant for the rows `fitted_on`."""
         y = torch.from_numpy(fitted_on.y)[:, None]
         weights = np.ones(len(y)) if fitted_on.weights is None else fitted_on.weights
         outputs = self.loss.best_constant(y, torch.from_numpy(weights)[:, None])
         constant = self.loss.inverse_link(outputs).numpy()
-        return Predictions(labelled, np.broadcast_to(constant, (len(labelled.rows), len(constant))))
+        return LabelledPredictions(
+            labelled, np.broadcast_to(constant, (len(labelled.rows), len(constant)))
+        )
 
 
 def summarise_folds(

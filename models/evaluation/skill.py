@@ -8,7 +8,7 @@ from models.data.target import LabelledRows
 from models.errors import GradfitWarning
 from models.evaluation.estimate import Estimate, Mean
 from models.evaluation.metrics import ClassificationScores, Scores
-from models.evaluation.scoring import Predictions, Scorer
+from models.evaluation.scoring import LabelledPredictions, Scorer
 
 # A gain over the constant counts if it is this many standard errors.
 MIN_STANDARD_ERRORS = 2.5
@@ -30,7 +30,7 @@ def check_skill(
 
     `weighted` holds those rows with the weights of the loss, which include any class weights.
     """
-    model_losses = scorer.row_losses(Predictions(weighted, estimate.pooled.y_pred))
+    model_losses = scorer.row_losses(LabelledPredictions(weighted, estimate.pooled.y_pred))
     constant_losses = scorer.row_losses(scorer.baseline(weighted, fitted_on=weighted))
     gain = Mean.of(constant_losses - model_losses + estimate.loss_bias, weighted)
     constant_loss = Mean.of(constant_losses, weighted).value

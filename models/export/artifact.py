@@ -11,7 +11,7 @@ from torch import Tensor
 from models.data.batch import batch_from_table
 from models.data.target import LabelledRows
 from models.errors import InvalidInputError, UnsupportedFormatError
-from models.evaluation.scoring import Predictions
+from models.evaluation.scoring import LabelledPredictions
 from models.export.upgrades import FORMAT_VERSION, upgrade
 from models.families.base import get_family
 from models.network import Network
@@ -92,12 +92,12 @@ def _network_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in tensors.items() if not name.startswith(_HELD_OUT)}
 
 
-def _held_out_tensors(held_out: Predictions) -> dict[str, Tensor]:
+def _held_out_tensors(held_out: LabelledPredictions) -> dict[str, Tensor]:
     arrays = held_out.labelled._asdict() | {"y_pred": held_out.y_pred}
     return {_HELD_OUT + name: torch.tensor(a) for name, a in arrays.items() if a is not None}
 
 
-def _read_held_out(tensors: dict[str, Tensor]) -> Predictions | None:
+def _read_held_out(tensors: dict[str, Tensor]) -> LabelledPredictions | None:
     arrays = {
         name.removeprefix(_HELD_OUT): tensor.numpy()
         for name, tensor in tensors.items()
@@ -106,7 +106,7 @@ def _read_held_out(tensors: dict[str, Tensor]) -> Predictions | None:
     if not arrays:
         return None
     y_pred = arrays.pop("y_pred")
-    return Predictions(LabelledRows(**arrays), y_pred)
+    return LabelledPredictions(LabelledRows(**arrays), y_pred)
 
 
 def _check_manifest(manifest: Manifest) -> None:

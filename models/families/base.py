@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import pyarrow as pa
 from torch import Tensor
@@ -14,7 +14,7 @@ from models.data.transforms import Identity, TargetTransform
 from models.errors import InvalidInputError
 from models.evaluation.estimate import Estimate
 from models.families.fitting import FitResult, FitTask
-from models.families.planning import Plan, Planner
+from models.families.planning import EarlierModel, Plan, Planner
 from models.features.base import EncodingOptions
 from models.network import Network
 from models.plugins import FAMILIES
@@ -83,7 +83,7 @@ class ModelFamily(ABC):
         return [spec]
 
     def useful_gpus(self, spec: JobSpec, cells: int) -> Sequence[Device]:
-        """The kinds of GPU that beat the CPU on a table of so many cells, the best first."""
+        """The kinds of GPU that beat the CPU on a table of this many cells, the best first."""
         return ()
 
     def default_search(self, spec: JobSpec, rows: int) -> DefaultSearch:
@@ -93,6 +93,10 @@ class ModelFamily(ABC):
     def runs_to_optimum(self, spec: JobSpec) -> bool:
         """Whether a fit ends at the same weights from any start, and so forgets a warm start."""
         return False
+
+    def warm_start_settings(self, model: EarlierModel, dataset_id: str) -> dict[str, Any]:
+        """The `model` settings that change when a job on this dataset continues from `model`."""
+        return {}
 
     def has_inner_folds(self, spec: JobSpec) -> bool:
         """Whether a fit holds out folds of its training rows, and stops early by those.
@@ -137,7 +141,7 @@ class ModelFamily(ABC):
 
 def no_landscape() -> InvalidInputError:
     """The error for a model whose loss cannot be drawn over its weights."""
-    detail = "Only a linear regression or binary classifier has a loss landscape."
+    detail = "This model has no loss landscape. A linear regression or binary classifier has one."
     return InvalidInputError("not_linear", detail)
 
 

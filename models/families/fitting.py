@@ -20,10 +20,7 @@ from models.data.tensors import EncodedRows, map_in_threads
 from models.errors import GradfitWarning, TrainingError
 from models.evaluation.equations import Equation
 from models.features.outliers import (
-    Outliers,
     find_outliers,
-    find_target_outliers,
-    outlier_warnings,
     with_medians,
 )
 from models.network import Network
@@ -139,7 +136,7 @@ class FitTask:
 
     def weights(self, labelled: LabelledRows) -> FloatArray | None:
         """The loss weights of some of the task's rows."""
-        return row_weights(self.table, self.manifest, labelled, self.training)
+        return loss_weights(labelled, self.manifest.target, self.manifest.spec, self.training)
 
     def encode(self, encoder: RowEncoder | None = None) -> tuple[EncodedRows, EncodedRows | None]:
         """The training rows and any validation rows, by default in single precision."""
@@ -170,39 +167,6 @@ class FitResult:
 
     It returns those rows in the order in which it encoded them, and the result.
     """
-
-
-def row_weights(
-    table: pa.Table, manifest: Manifest, labelled: LabelledRows, training: LabelledRows
-) -> FloatArray | None:
-    """`loss_weights`, with 0 for a row whose target is an outlier that the job ignores."""
-    if manifest.spec.preprocessing.outliers == "ignore":
-        outliers = _target_outliers(table, manifest)
-        if outliers and (is_outlier := np.isin(labelled.rows, outliers.rows)).any():
-            weights = 1.0 if labelled.weights is None else labelled.weights
-            labelled = labelled._replace(weights=np.where(is_outlier, 0.0, weights))
-    return loss_weights(labelled, manifest.target, manifest.spec, training)
-
-
-def warn_of_outliers(table: pa.Table, manifest: Manifest) -> list[GradfitWarning]:
-    """A warning for each of a model's features that has outliers, and for its target."""
-    spec, preprocessor = manifest.spec, manifest.preprocessor
-    suspects = preprocessor.inputs
-    if not spec.warm_start and spec.preprocessing.outliers != "ignore":
-        # The encoders have searched these very rows, which spares a long table another pass.
-        names = {
-            feature.column for feature in preprocessor.numeric_features if feature.had_outliers
-        }
-        suspects = [column for column in suspects if column.name in names]
-    found = find_outliers(table, suspects, spec)
-    if in_target := _target_outliers(table, manifest):
-        found.append(in_target)
-    return outlier_warnings(found, spec)
-
-
-def _target_outliers(table: pa.Table, manifest: Manifest) -> Outliers | None:
-    features = manifest.preprocessor.inputs
-    return find_target_outliers(table, manifest.target.column, features, manifest.spec)
 
 
 def check_size(weights: int) -> None:

@@ -23,6 +23,16 @@ class Plan(NamedTuple):
     warnings: list[GradfitWarning]
 
 
+class EarlierModel(NamedTuple):
+    """What is known, as a job is submitted, of the model that it continues."""
+
+    spec: JobSpec
+    rows: int
+    """The number of rows in its own dataset."""
+    datasets: Sequence[str]
+    """The ids of its dataset and of its ancestors', newest first."""
+
+
 class Planner:
     """A job's settings while they are being filled in."""
 

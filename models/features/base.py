@@ -23,7 +23,7 @@ UNSEEN = -1
 MAX_LEVELS = 20_000
 # Rarer levels than these are not stored, and so count as unseen.
 MAX_POOLED_LEVELS = 20_000
-# So few values are quicker to look up one by one than to reduce to their distinct ones.
+# Up to this many values are quicker to look up one by one than to reduce to their distinct ones.
 MAX_DIRECT_LOOKUPS = 32
 
 Codes: TypeAlias = list[int] | IndexArray

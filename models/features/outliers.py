@@ -75,16 +75,15 @@ def find_outliers(table: pa.Table, columns: Iterable[Column], spec: JobSpec) -> 
     return found
 
 
-def find_target_outliers(
-    table: pa.Table, target: Column, features: Iterable[Column], spec: JobSpec
-) -> Outliers | None:
+def find_target_outliers(table: pa.Table, target: Column, spec: JobSpec) -> Outliers | None:
     """The far values of a regression's target, in rows where no feature is far out as well."""
     far = _far_values(table, target) if spec.task == "regression" else None
     if far is None:
         return None
     is_outlier = np.ones(len(far.rows), np.bool_)
-    for column in features:
-        if column.type == "number" and (far_feature := _far_values(table, column, min_gap=1)):
+    numbers = [name for name in spec.features or () if pa.types.is_floating(table[name].type)]
+    for name in numbers:
+        if far_feature := _far_values(table, Column(name=name, type="number"), min_gap=1):
             is_outlier &= ~np.isin(far.rows, far_feature.rows)
     return _only(far, is_outlier) if is_outlier.any() else None
 
@@ -127,7 +126,7 @@ def _consequence(outliers: Outliers, spec: JobSpec) -> str:
             '"ignore".'
         )
     if outliers.column.name == spec.target:
-        treatment = "The fit gave such rows no weight, though the metrics count them."
+        treatment = "Such rows were left out of the fit and the metrics."
     else:
         treatment = "Training and validation used the column's median instead."
     return f'{treatment} If the values are real, set preprocessing.outliers to "keep".'

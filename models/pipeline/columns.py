@@ -13,7 +13,7 @@ from models.spec.job import JobSpec
 from models.spec.sections import Task
 
 MAX_CLASSES = 1000
-# A target of so few whole numbers could be classes or amounts.
+# A target of up to this many whole numbers could be classes or amounts.
 MAX_AMBIGUOUS_VALUES = 10
 # Codes repeat. In a table with fewer rows than this for each value, the values are amounts.
 MIN_ROWS_PER_CODE = 4

@@ -11,7 +11,7 @@ import torch
 from models.data.schema import Profiles
 from models.data.target import LabelledRows
 from models.evaluation.estimate import Estimate
-from models.evaluation.scoring import Predictions
+from models.evaluation.scoring import LabelledPredictions
 from models.families.base import get_family
 from models.families.fitting import FitResult, FitTask
 from models.features.preprocessor import Preprocessor
@@ -74,7 +74,7 @@ class CrossValidator:
             validation_rows=self.validation_rows,
             known=self.warm_start.manifest.target if self.warm_start else None,
         )
-        held_out: list[Predictions] = []
+        held_out: list[LabelledPredictions] = []
         best_epochs: list[int | None] = []
 
         def fit_fold(
@@ -86,9 +86,9 @@ class CrossValidator:
             best_epochs.append(result.best_epoch)
             if validation and result.validation:
                 y_pred = result.predictor.predict_encoded(result.validation)
-                held_out.append(Predictions(validation, y_pred))
+                held_out.append(LabelledPredictions(validation, y_pred))
             elif result.out_of_fold is not None:
-                held_out.append(Predictions(training, result.out_of_fold))
+                held_out.append(LabelledPredictions(training, result.out_of_fold))
             return Fit(training, result)
 
         first = fit_fold(spec, 0, recorder)

@@ -16,9 +16,10 @@ from models.evaluation.estimate import Estimate
 from models.evaluation.intervals import Calibration, ForecastCalibration, calibrate
 from models.evaluation.leakage import find_leakage
 from models.evaluation.metrics import Candidate, Metrics, SplitScores, scalar_metrics
-from models.evaluation.scoring import Predictions, Scorer, summarise_folds
+from models.evaluation.scoring import LabelledPredictions, Scorer, summarise_folds
 from models.evaluation.skill import check_skill
 from models.families.base import get_family
+from models.features.outliers import find_outliers, find_target_outliers, outlier_warnings
 from models.pipeline import shift
 from models.pipeline.cross_validation import CandidateResult, CrossValidator, needs_refit
 from models.pipeline.plan import plan_candidates
@@ -88,17 +89,18 @@ def train(
 
     manifest = _final_manifest(fit.predictor.manifest, selection, table)
     network, preprocessor, target = fit.predictor.network, manifest.preprocessor, manifest.target
-    on_training_rows = Predictions(labelled, fit.predictor.predict_encoded(fit.training))
+    on_training_rows = LabelledPredictions(labelled, fit.predictor.predict_encoded(fit.training))
     metrics = _measure(manifest.scorer, selection, on_training_rows, new_groups)
     held_out = selection.evaluated[selection.winner].estimate
     summary = _summarise(selection, manifest.scorer)
-    leakage = find_leakage(table, labelled, preprocessor, spec.task == "classification")
+    warnings = find_leakage(table, labelled, preprocessor, spec.task == "classification")
+    warnings += _check_outliers(table, manifest) + _check_estimate(manifest, selection, metrics)
     return TrainedModel(
         predictor=Predictor(manifest, network, sample_to_store(held_out)),
         metrics=metrics,
         equations=fit.equations,
         importance=measure_importance(network, preprocessor, target, fit.training),
-        warnings=leakage + _check_estimate(manifest, selection, metrics) + fit.warnings,
+        warnings=warnings + fit.warnings,
         best_epoch=winner.best_epoch,
         training_rows=len(labelled.rows),
         validation_rows=selection.estimate.rows,
@@ -166,7 +168,7 @@ def _calibrate_forecast(
 def _measure(
     scorer: Scorer,
     selection: SelectionResult,
-    training: Predictions,
+    training: LabelledPredictions,
     new_groups: CandidateResult | None,
 ) -> Metrics:
     train = scorer.score(training)
@@ -209,6 +211,21 @@ def _summarise(selection: SelectionResult, scorer: Scorer) -> ValidationSummary:
     if at_random is not None:
         reason += f", whose {title} is {at_random:.4g}"
     return summary._replace(sentence=f"{summary.sentence.removesuffix('.')}, {reason}.")
+
+
+def _check_outliers(table: pa.Table, manifest: Manifest) -> list[GradfitWarning]:
+    """A warning for each of a model's features that has outliers, and for its target."""
+    spec, preprocessor = manifest.spec, manifest.preprocessor
+    suspects = preprocessor.inputs
+    if not spec.warm_start and spec.preprocessing.outliers != "ignore":
+        # The encoders have searched these very rows, which spares a long table another pass.
+        features = preprocessor.numeric_features
+        names = {feature.column for feature in features if feature.had_outliers}
+        suspects = [column for column in suspects if column.name in names]
+    found = find_outliers(table, suspects, spec)
+    if in_target := find_target_outliers(table, manifest.target.column, spec):
+        found.append(in_target)
+    return outlier_warnings(found, spec)
 
 
 def _check_estimate(

@@ -1,12 +1,12 @@
 """Warm starts: what a job inherits from the model that it continues, and what it may not change."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 from models.errors import GradfitWarning, conflict
 from models.families.base import get_family
-from models.families.planning import Plan
-from models.spec.job import JobSpec, SectionName, family_fields
+from models.families.planning import EarlierModel, Plan
+from models.spec.job import JobSpec, SectionName
 from models.validation.strategy import MIN_ROWS_TO_VALIDATE
 
 FIXED_SETTINGS = ("target", "task", "positive_class", "features", "preprocessing")
@@ -23,16 +23,6 @@ _SEEN_VALIDATION_DATASET = GradfitWarning(
 )
 
 
-class EarlierModel(NamedTuple):
-    """What is known, as a job is submitted, of the model that it continues."""
-
-    spec: JobSpec
-    rows: int
-    """Those of its own dataset."""
-    datasets: Sequence[str]
-    """The ids of its dataset and of its ancestors', newest first."""
-
-
 def continue_from(requested: JobSpec, model: EarlierModel, dataset_id: str, rows: int) -> Plan:
     """The earlier model's settings, overridden by those that the job spells out.
 
@@ -41,8 +31,7 @@ def continue_from(requested: JobSpec, model: EarlierModel, dataset_id: str, rows
     earlier, same_dataset = model.spec, model.datasets[0] == dataset_id
     given = requested.model_dump(exclude_unset=True)
     inherited = _inherited_settings(earlier, given, same_dataset)
-    prior = _prior_settings(model, dataset_id)
-    inherited["model"] |= prior
+    inherited["model"] |= get_family(earlier.model.type).warm_start_settings(model, dataset_id)
     sections = {name: inherited[name] | given.get(name, {}) for name in get_args(SectionName)}
     spec = JobSpec.model_validate(inherited | given | sections)
     _check_shape_is_kept(spec, earlier)
@@ -50,7 +39,7 @@ def continue_from(requested: JobSpec, model: EarlierModel, dataset_id: str, rows
     holds_out_own_rows = spec.validation.fraction != 0 and not spec.validation.dataset_id
     if _forgets_its_start(spec) or not holds_out_own_rows:
         return Plan(spec, [])
-    if not same_dataset and not prior.get("prior_has_dataset"):
+    if dataset_id not in model.datasets:
         is_split = spec.validation.holds_out or spec.validation.group or spec.validation.time
         return Plan(spec, [_UNKNOWN_OVERLAP] if is_split or rows >= MIN_ROWS_TO_VALIDATE else [])
     if same_dataset and _kept_rows_out(earlier) and _split_alike(spec, earlier):
@@ -92,20 +81,6 @@ def _inherited_settings(
     if earlier.training.early_stopping and not (same_dataset and _kept_rows_out(earlier)):
         inherited["training"]["early_stopping"] = None
     return inherited
-
-
-def _prior_settings(model: EarlierModel, dataset_id: str) -> dict[str, Any]:
-    """How many earlier rows count, and whether they include this dataset's, if the family asks."""
-    if "prior_rows" not in family_fields(model.spec.model.type):
-        return {}
-    settings = model.spec.model.model_dump()
-    inherited_rows = settings["prior_rows"] or 0
-    if not inherited_rows:
-        # It knows its own dataset alone, and a job on that one has all of those rows at hand.
-        rows = 0 if model.datasets[0] == dataset_id else model.rows
-        return {"prior_rows": rows, "prior_has_dataset": False}
-    rows = inherited_rows if settings["prior_has_dataset"] else inherited_rows + model.rows
-    return {"prior_rows": rows, "prior_has_dataset": dataset_id in model.datasets}
 
 
 def _check_shape_is_kept(spec: JobSpec, earlier: JobSpec) -> None:

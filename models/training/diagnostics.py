@@ -24,7 +24,7 @@ DIVERGENCE_SAMPLE_ROWS = 2048
 MIN_UNEVEN_SCALE_RATIO = 20
 # A run has diverged if it ends this many times worse than both its start and a constant.
 MIN_DIVERGED_RATIO = 1.5
-# The loss of a noisy run jumps about, so it must stay this much worse, for so many epochs.
+# The loss of a noisy run jumps about, so it must stay this much worse, for this many epochs.
 MIN_NOISY_DIVERGED_RATIO = 10
 MIN_DIVERGED_EPOCHS = 3
 # A smaller rise than this share of the loss may be jitter around an optimum.
@@ -42,16 +42,16 @@ class Diagnostics:
         preprocessor: Preprocessor,
         *,
         has_intercept: bool = True,
-        largest_curvature: Callable[[], float] | None = None,
+        max_eigenvalue: Callable[[], float] | None = None,
     ) -> None:
-        """Give `largest_curvature` if the Hessian's top eigenvalue is the same at any weights."""
+        """Give `max_eigenvalue` if the Hessian's top eigenvalue is the same at any weights."""
         self._trained = Objective(objective.network, objective.loss)
         self._untrained = Objective(copy.deepcopy(objective.network).eval(), objective.loss)
         self._rows = rows
         self._spec = spec
         self._preprocessor = preprocessor
         self._has_intercept = has_intercept
-        self._largest_curvature = largest_curvature
+        self._max_eigenvalue = max_eigenvalue
 
     def check_run(self, loop: TrainingLoop) -> None:
         """Raise `DivergenceError` if the loss was running away, or the weights are far worse."""
@@ -90,7 +90,7 @@ class Diagnostics:
         """Whether plain descent on a quadratic is certain to explode, however slowly it starts."""
         training = self._spec.training
         limits_steps = training.normalize_gradient or training.clip_gradient
-        if self._largest_curvature is None or limits_steps or training.schedule != "constant":
+        if self._max_eigenvalue is None or limits_steps or training.schedule != "constant":
             return False
         stable_rate = self._largest_stable_rate()
         return stable_rate is not None and (training.learning_rate or 0) > stable_rate
@@ -154,7 +154,7 @@ class Diagnostics:
         training, rows = self._spec.training, len(self._rows)
         if not isinstance(self._trained.loss, Squared) or training.optimizer != "sgd":
             return None
-        eigenvalue = (self._largest_curvature or self._curvature_at_start)()
+        eigenvalue = (self._max_eigenvalue or self._max_eigenvalue_at_start)()
         eigenvalue = training.loss_multiple(rows) * eigenvalue + self._spec.model.l2_value
         if not 0 < eigenvalue < math.inf:
             return None
@@ -166,7 +166,7 @@ class Diagnostics:
         if rate is None:
             return None
         sentence = f"The largest stable learning rate is about {rate:.3g}"
-        if self._largest_curvature is None:
+        if self._max_eigenvalue is None:
             sentence += " at the starting weights"
         if training.normalize_gradient:
             sentence += " for an unnormalised gradient"
@@ -174,7 +174,7 @@ class Diagnostics:
             sentence += "; small batches are noisier and need a lower one"
         return f"{sentence}."
 
-    def _curvature_at_start(self) -> float:
+    def _max_eigenvalue_at_start(self) -> float:
         """The top eigenvalue of the untrained network's Hessian, by finite differences."""
         objective = copy.deepcopy(self._untrained)
         sample = self._rows.sample(SAMPLE_ROWS)

@@ -20,7 +20,7 @@ from models.training.solvers import Solver
 MAX_LOSS_GROWTH = 1e30
 # A checkpoint of another version is ignored, and its run starts again.
 CHECKPOINT_VERSION = 2
-# So many of the latest epochs show whether the loss is rising.
+# The number of recent epochs that are checked for a rising loss.
 RECENT_EPOCHS = 11
 
 

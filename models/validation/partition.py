@@ -12,6 +12,7 @@ from models.data.batch import as_floats
 from models.data.schema import Column
 from models.data.target import LabelledRows, Target, read_target, relabel
 from models.errors import InvalidInputError
+from models.features.outliers import find_target_outliers
 from models.spec.job import JobSpec
 from models.validation.repeats import find_repeats
 from models.validation.splitters import (
@@ -73,6 +74,10 @@ def partition_table(
     if known:
         labelled = relabel(labelled, target, known)
         target = known
+    if spec.preprocessing.outliers == "ignore" and (
+        wild := find_target_outliers(table, column, spec)
+    ):
+        labelled = labelled.where(~np.isin(labelled.rows, wild.rows))
     repeats = None
     if validation.group is not None:
         labelled = labelled._replace(groups=_groups(table[validation.group])[labelled.rows])

@@ -20,7 +20,7 @@ def folder_key(dataset_id: str) -> str:
     return f"datasets/{dataset_id}"
 
 
-def open_table(storage: Storage, dataset: Dataset) -> pa.Table:
+def map_table(storage: Storage, dataset: Dataset) -> pa.Table:
     """A dataset's table, memory-mapped so that only the parts that are used are read."""
     if dataset.format_version > FORMAT_VERSION:
         raise UnsupportedFormatError(

@@ -79,7 +79,7 @@ def read_rows(storage: Storage, dataset: Dataset, query: RowsQuery) -> RowsRead:
     """A page of a dataset's rows, shortened if the table is very wide."""
     offset = min(query.offset, dataset.rows)
     limit = min(query.limit, MAX_PREVIEW_CELLS // dataset.column_count)
-    table = files.open_table(storage, dataset).slice(offset, limit)
+    table = files.map_table(storage, dataset).slice(offset, limit)
     return RowsRead(rows=files.as_json_rows(table), total=dataset.rows)
 
 

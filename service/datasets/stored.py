@@ -65,7 +65,7 @@ class StoredDataset:
         _, database, storage = resources()
         with database.begin() as session:
             self.dataset = find_dataset(session, reference)
-        self._uploaded_table = files.open_table(storage, self.dataset)
+        self._uploaded_table = files.map_table(storage, self.dataset)
         self._uploaded_columns = {
             profile["name"]: _StoredColumn.model_validate(profile)
             for profile in self.dataset.columns

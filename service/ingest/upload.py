@@ -23,7 +23,7 @@ from service.ingest.inference.notations import Guess, guess_columns
 from service.ingest.inference.scan import CellSample, ColumnScan
 from service.ingest.options import EVERY_COLUMN, Limits, Parsing, ReadOptions, TableSummary
 from service.ingest.profiling.statistics import profile_column
-from service.ingest.revision import read_table, revise
+from service.ingest.refinement import read_table, refine
 from service.ingest.values.ambiguity import consensus
 from service.ingest.values.casting import RULES, cast
 from service.ingest.values.cells import is_present
@@ -90,15 +90,15 @@ class _Ingestion:
             changed = [position for position, scan in enumerate(scans) if scan.needs_analysis]
             for position in changed:
                 analyses[position] = self._analyse(position)
-            revised = self._guess(analyses) if changed else guesses
+            refined = self._guess(analyses) if changed else guesses
             if self._options.footer and self._rows.exclude_footer(read_table(self._destination)):
                 # The footer's cells must have no say in the types.
                 self._samples = [CellSample() for _ in self._samples]
-            elif kept == self._kept_columns() and all(map(ColumnScan.is_valid_for, scans, revised)):
-                guesses = revised
+            elif kept == self._kept_columns() and all(map(ColumnScan.is_valid_for, scans, refined)):
+                guesses = refined
                 break
             if attempt < _MAX_PASSES:  # After the last pass, the guesses must describe the file.
-                guesses = revised
+                guesses = refined
 
         for guess in guesses:
             if guess.error:
@@ -159,7 +159,7 @@ class _Ingestion:
         else:
             profiles = list(map(profile, kept))
         forced = {self._table.names[position] for position in kept if self._forced[position]}
-        profiles = revise(self._destination, profiles, self._options, forced)
+        profiles = refine(self._destination, profiles, self._options, forced)
         warnings = [*self._table.warnings, *self._renaming_warnings(), *self._rows.warnings()]
         for column in profiles:
             warnings += column.warnings

@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 from models.data.positive_class import find_positive_class
 from models.data.schema import ColumnProfile, Label, find_column, for_target
 from models.errors import MAX_REPORTED, GradfitWarning, conflict
-from models.families.planning import Plan
+from models.families.planning import EarlierModel, Plan
 from models.pipeline.plan import choose_device, plan_job
-from models.pipeline.warm_start import EarlierModel, check_validation_dataset, continue_from
+from models.pipeline.warm_start import check_validation_dataset, continue_from
 from models.spec.job import JobSpec
 from service.datasets.lookup import find_dataset
 from service.db.engine import upsert

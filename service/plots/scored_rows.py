@@ -14,7 +14,7 @@ from models.data.schema import Label
 from models.data.target import Target
 from models.errors import InvalidInputError
 from models.evaluation.metrics import ClassificationScores
-from models.evaluation.scoring import Predictions
+from models.evaluation.scoring import LabelledPredictions
 from models.predictor import Manifest, Predictor
 from models.validation.partition import partition_table
 from service.datasets.stored import StoredDataset
@@ -67,7 +67,9 @@ def score_sample(model: ModelRead, dataset: str | None) -> ScoredRows:
     return _predict_sample(model, served, dataset)
 
 
-def _sample_held_out(model: ModelRead, manifest: Manifest, held_out: Predictions) -> ScoredRows:
+def _sample_held_out(
+    model: ModelRead, manifest: Manifest, held_out: LabelledPredictions
+) -> ScoredRows:
     labelled, y_pred = held_out
     rows = _sample(model, np.arange(len(y_pred)))
     count = f"{len(rows):,}" if len(rows) == len(y_pred) else f"A random {len(rows):,} of the"

@@ -25,7 +25,7 @@ from service.ingest import cast_json, missing_features, trained_levels
 
 JsonValues = Sequence[Any]
 
-# Up to so many values, searching all for a boolean is faster than asking NumPy where to search.
+# Up to this many values, searching all for a boolean is faster than asking NumPy where to search.
 MAX_VALUES_SEARCHED = 200
 
 

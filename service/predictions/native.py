@@ -28,7 +28,7 @@ from service.runtime.resources import resources
 MAX_EXPANSION = 8
 # The fields that a request may give in its query, in its JSON body, or alike in both.
 _SETTINGS = {"model", *PredictionOptions.model_fields}
-# A file is taken for a JSON object if one opens within so many bytes.
+# A file is taken for a JSON object if one opens within this many bytes.
 _PEEK_BYTES = 1024
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from models.data.arrays import FloatArray, rows_per_block, spans, stack_blocks
 from models.data.target import LabelledRows
 from models.errors import MAX_REPORTED, GradfitWarning, InvalidInputError
-from models.evaluation.scoring import Predictions
+from models.evaluation.scoring import LabelledPredictions
 from service.datasets.stored import StoredDataset
 from service.predictions.cache import ServedModel, process_model_cache
 from service.predictions.json_input import PredictionInputs
@@ -130,7 +130,7 @@ def evaluate_on(model_reference: str, dataset_reference: str) -> EvaluationRead:
         model_id=model.id,
         dataset_id=source.dataset.id,
         rows=len(rows),
-        metrics=scorer.score(Predictions(labelled, y_pred)),
+        metrics=scorer.score(LabelledPredictions(labelled, y_pred)),
         baseline=scorer.score(scorer.baseline(labelled, fitted_on=labelled)),
         warnings=_distinct(warnings),
     )

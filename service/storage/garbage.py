@@ -27,7 +27,7 @@ _UNLIST = sa.delete(Garbage).where(Garbage.key == sa.bindparam("kept"), Garbage.
 
 
 def discard(session: Session, key: str, *, after: float = 0, writer: str | None = None) -> None:
-    """List the files under a key for removal, `after` so many seconds."""
+    """List the files under a key for removal, once `after` seconds have passed."""
     fields = {"due": database_clock(session) + after, "writer": writer}
     insert = upsert(session, Garbage).values(key=key, **fields)
     session.execute(insert.on_conflict_do_update(index_elements=[Garbage.key], set_=fields))

@@ -128,7 +128,7 @@ class WorkerProcess:
             self._scheduler.close()
 
     def _repeat(self, task: Callable[[], None], seconds: float, wake: threading.Event) -> None:
-        """Run a task in a thread of its own, every so many seconds or as soon as `wake` is set."""
+        """Run a task in a thread of its own, at a fixed interval or as soon as `wake` is set."""
 
         def loop() -> None:
             while not self.stop.is_set():

@@ -193,6 +193,15 @@ def test_an_outlier_in_the_target_is_named_and_can_be_ignored(line):
     assert_allclose(robust.predict({"x": [1.0, -1]}), [3, -3], rtol=0.02)
 
 
+def test_an_outlier_in_the_target_neither_hides_a_curve_nor_spoils_the_estimate(line):
+    line["y"] += 3 * line.x**2
+    line.loc[7, "y"] = 999_999
+    default = Fitted(line, family=None)
+    assert list(default.warnings) == ["outliers"]
+    assert default.metrics.validation.r2 > 0.9
+    assert_allclose(default.predict({"x": [1.0, -1]}), [6, 0], atol=0.5)
+
+
 def test_a_placeholder_date_is_an_outlier():
     days = np.arange("2021-01-01", "2022-01-01", dtype="datetime64[D]").astype("datetime64[us]")
     spoilt = days.copy()

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from models.data.target import LabelledRows
 from models.errors import InvalidInputError
 from models.evaluation.estimate import Estimate
-from models.evaluation.scoring import Predictions
+from models.evaluation.scoring import LabelledPredictions
 from models.families.auto.selection import select_best
 from models.validation.splitters import NO_FOLD, GroupSplitter, TimeSplitter
 from tests.models.fitting import Fitted, correlated
@@ -172,7 +172,9 @@ def test_choosing_among_guesses_does_not_flatter_the_estimate(folds):
     reported, winners = [], []
     for _ in range(150):
         guesses = random.normal(size=(8, folds, 40 // folds, 1))
-        candidates = [Estimate([Predictions(labelled, fold) for fold in g]) for g in guesses]
+        candidates = [
+            Estimate([LabelledPredictions(labelled, fold) for fold in g]) for g in guesses
+        ]
         winner, estimate = select_best(manifest, candidates)
         reported.append(estimate.scores(manifest.scorer)[0].mse)
         winners.append(candidates[winner].scores(manifest.scorer)[0].mse)

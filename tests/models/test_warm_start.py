@@ -11,9 +11,10 @@ from models.data.batch import batch_from_table
 from models.export import artifact
 from models.export.onnx import export_onnx
 from models.families.linear import hessian, network
+from models.families.planning import EarlierModel
 from models.pipeline.plan import plan_job
 from models.pipeline.train import train
-from models.pipeline.warm_start import EarlierModel, continue_from
+from models.pipeline.warm_start import continue_from
 from models.spec.job import JobSpec
 from models.training.callbacks import Callback
 from tests.models.fitting import ALL_ROWS, Fitted, load

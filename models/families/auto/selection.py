@@ -8,7 +8,7 @@ import numpy as np
 from models.data.arrays import FloatArray, IndexArray
 from models.data.target import LabelledRows
 from models.evaluation.estimate import Estimate, Mean
-from models.evaluation.scoring import Predictions
+from models.evaluation.scoring import LabelledPredictions
 from models.families.base import Selection
 from models.predictor import Manifest
 
@@ -59,13 +59,13 @@ def _one_standard_error_rule(losses: FloatArray, labelled: LabelledRows) -> int:
     return best
 
 
-def _align(candidate: Estimate, folds: list[Predictions]) -> Estimate:
+def _align(candidate: Estimate, folds: list[LabelledPredictions]) -> Estimate:
     """The candidate's predictions in these folds. A self-validated one has them in a single set."""
     if [len(fold.y_pred) for fold in candidate.folds] == [len(fold.y_pred) for fold in folds]:
         return candidate
     ((labelled, y_pred),) = candidate.folds
     picked = [
-        Predictions(fold.labelled, y_pred[labelled.rows.searchsorted(fold.labelled.rows)])
+        LabelledPredictions(fold.labelled, y_pred[labelled.rows.searchsorted(fold.labelled.rows)])
         for fold in folds
     ]
     return candidate._replace(folds=picked)
@@ -83,4 +83,4 @@ def _mix(candidates: list[Estimate], chosen: IndexArray) -> Estimate:
     folds = candidates[0].folds
     ends = np.cumsum([len(fold.y_pred) for fold in folds])
     parts = zip(folds, np.split(y_pred, ends[:-1]), strict=True)
-    return Estimate([Predictions(fold.labelled, part) for fold, part in parts], bias)
+    return Estimate([LabelledPredictions(fold.labelled, part) for fold, part in parts], bias)

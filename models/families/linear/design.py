@@ -30,7 +30,9 @@ def affine(numbers: AnyArray, codes: AnyArray, weight: AnyArray, intercept: AnyA
         plain: AnyArray = numbers @ weight[:width] + intercept
         if codes.shape[1]:
             is_known = codes < len(weight) - width
-            plain += (weight[width + codes * is_known] * is_known[..., None]).sum(1)
+            # An unseen level reads the first level's weight, which is then masked out.
+            by_feature = weight[width + codes * is_known]
+            plain += (by_feature * is_known[..., None]).sum(1)
         return plain
     if not codes.shape[1]:
         return torch.addmm(intercept, numbers, weight)

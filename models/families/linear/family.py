@@ -1,6 +1,7 @@
 """The linear family: its defaults, and its place in a job."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 from torch import Tensor
@@ -12,7 +13,7 @@ from models.families.linear.fit import build_network, fit_linear, uses_newton
 from models.families.linear.landscape import LinearLandscape
 from models.families.linear.network import RowSummary
 from models.families.linear.settings import LinearSettings
-from models.families.planning import Planner
+from models.families.planning import EarlierModel, Planner
 from models.features.base import EncodingOptions
 from models.network import Network
 from models.predictor import Manifest, Predictor
@@ -69,6 +70,16 @@ class LinearFamily(ModelFamily):
 
     def runs_to_optimum(self, spec: JobSpec) -> bool:
         return uses_newton(spec) and not LinearSettings.of(spec.model).prior_rows
+
+    def warm_start_settings(self, model: EarlierModel, dataset_id: str) -> dict[str, Any]:
+        """How many earlier rows count, and whether they include this dataset's."""
+        settings = LinearSettings.of(model.spec.model)
+        if not settings.prior_rows:
+            # It knows its own dataset alone, and a job on that one has all of those rows at hand.
+            rows = 0 if model.datasets[0] == dataset_id else model.rows
+            return {"prior_rows": rows, "prior_has_dataset": False}
+        rows = settings.prior_rows + (0 if settings.prior_has_dataset else model.rows)
+        return {"prior_rows": rows, "prior_has_dataset": dataset_id in model.datasets}
 
     def encoding_options(self, spec: JobSpec) -> EncodingOptions:
         # Centred features would give a model without an intercept one after all.

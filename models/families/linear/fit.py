@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.data.target import LabelledRows
+from models.data.target import LabelledRows, loss_weights
 from models.data.tensors import EncodedRows, to_host
 from models.errors import GradfitWarning
 from models.families.descent import descend, stopped_on_purpose
@@ -15,8 +15,6 @@ from models.families.fitting import (
     FitTask,
     RowEncoder,
     check_size,
-    row_weights,
-    warn_of_outliers,
 )
 from models.families.linear.inference import Inference, describe, infer_at_optimum
 from models.families.linear.least_squares import (
@@ -73,18 +71,14 @@ def fit_linear(task: FitTask) -> FitResult:
     training, validation = task.encode(_row_encoder(task))
     manifest = _resolve_hyperparameters(task.manifest, training)
     fit = _LinearFit(manifest, training, validation, task.callback, _start(task), task.warm_start)
-    return _with_outlier_warnings(fit.run(), task)
-
-
-def _with_outlier_warnings(result: FitResult, task: FitTask) -> FitResult:
-    return replace(result, warnings=warn_of_outliers(task.table, task.manifest) + result.warnings)
+    return fit.run()
 
 
 def _fit_with_quick_refit(task: FitTask, held_out: LabelledRows) -> FitResult:
     """Encode a long table once for both fits. The second reuses the first one's Gram matrices."""
     both = LabelledRows.concatenate([task.training, held_out])
     count = len(task.training.rows)
-    weights = row_weights(task.table, task.manifest, both, both)
+    weights = loss_weights(both, task.manifest.target, task.manifest.spec, both)
     all_rows = _row_encoder(task).encode(both, weights)
     training = all_rows[:count].with_weights(task.weights(task.training))
     validation = all_rows[count:].with_weights(task.weights(held_out))
@@ -92,7 +86,7 @@ def _fit_with_quick_refit(task: FitTask, held_out: LabelledRows) -> FitResult:
     first = _LinearFit(
         manifest, training, validation, task.callback, task.warm_start, task.warm_start
     )
-    result = _with_outlier_warnings(first.run(), task)
+    result = first.run()
     if (validation.codes == validation.levels).any():
         return result  # the refit needs a new preprocessor, to learn the held-out rows' new levels
 
@@ -102,7 +96,7 @@ def _fit_with_quick_refit(task: FitTask, held_out: LabelledRows) -> FitResult:
         second = _LinearFit(
             manifest, all_rows, None, callback, first.network, task.warm_start, statistics
         )
-        return both, _with_outlier_warnings(second.run(), task)
+        return both, second.run()
 
     return replace(result, quick_refit=refit)
 
@@ -226,7 +220,7 @@ class _LinearFit:
     def _with_statistics(self, problem: LinearProblem) -> LinearProblem:
         if uses_newton(self.spec) and len(problem.rows) < MIN_ROWS_FOR_STATISTICS:
             return problem
-        return with_statistics(problem, to_the_last_digit=uses_newton(self.spec))
+        return with_statistics(problem, full_precision=uses_newton(self.spec))
 
     def _held_out_problem(self, problem: LinearProblem, rows: EncodedRows) -> LinearProblem:
         held_out = replace(problem, rows=rows)
@@ -305,10 +299,10 @@ class _LinearFit:
             self.spec,
             self.manifest.preprocessor,
             has_intercept=self.settings.fit_intercept,
-            largest_curvature=self._largest_curvature,
+            max_eigenvalue=self._max_eigenvalue,
         )
 
-    def _largest_curvature(self) -> float:
+    def _max_eigenvalue(self) -> float:
         """The top eigenvalue of squared loss's Hessian. Its gradient is linear in θ."""
         problem = replace(self.problem, l1=0.0, l2=0.0)
         origin = problem.constant_model()

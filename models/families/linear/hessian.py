@@ -112,8 +112,8 @@ class DenseHessian:
         problem, size = self._problem, len(scale)
         factor = torch.diag((scale * (problem.l2 * problem.penalised).sqrt())[:, 0])
         block_rows = max(rows_per_block(size), size)
-        for block, curvature in row_curvatures(problem, self._theta, block_rows):
-            weighted = to_host(design.dense(block)) * to_host(curvature).sqrt() * scale.T
+        for block, row_hessian in row_hessians(problem, self._theta, block_rows):
+            weighted = to_host(design.dense(block)) * to_host(row_hessian).sqrt() * scale.T
             factor = torch.linalg.qr(torch.cat([weighted, factor]), mode="r").R
         return factor
 
@@ -130,13 +130,15 @@ class MatrixFreeHessian:
             for block in problem.rows.blocks()
         ]
         diagonal = torch.zeros_like(weights)
-        for block, curvature in row_curvatures(problem, theta):
-            diagonal += design.transposed_times(replace(block, numbers=block.numbers**2), curvature)
+        for block, row_hessian in row_hessians(problem, theta):
+            diagonal += design.transposed_times(
+                replace(block, numbers=block.numbers**2), row_hessian
+            )
         diagonal = to_host(diagonal)
         if problem.prior:
             diagonal = diagonal.lerp(problem.prior.diagonal(), problem.prior.share)
         self.diagonal = diagonal * problem.free + problem.l2 * problem.penalised
-        # Softmax and one-hot levels leave directions with no curvature. Damping keeps rounding
+        # Softmax and one-hot levels leave flat directions. Damping keeps rounding
         # errors from growing along them.
         self._damping = problem.epsilon**0.7
 
@@ -186,14 +188,14 @@ class MatrixFreeHessian:
         return lambda vector: (inverse @ vector.T[..., None])[..., 0].T
 
 
-def row_curvatures(
+def row_hessians(
     problem: LinearProblem, theta: Tensor, block_rows: int | None = None
 ) -> Iterator[tuple[EncodedRows, Tensor]]:
     """Blocks of rows, with the second derivative of the mean loss by each row's outputs."""
     weights = problem.rows.to_device(theta)
     for block in problem.rows.blocks(block_rows):
-        curvature = problem.loss.hessian_diagonal(design.times(block, weights), block.target)
-        yield block, block.weigh(curvature) / len(problem.rows)
+        row_hessian = problem.loss.hessian_diagonal(design.times(block, weights), block.target)
+        yield block, block.weigh(row_hessian) / len(problem.rows)
 
 
 def _loss_hessian_by_output(problem: LinearProblem, theta: Tensor) -> Tensor:
@@ -202,13 +204,13 @@ def _loss_hessian_by_output(problem: LinearProblem, theta: Tensor) -> Tensor:
     size, outputs = theta.shape
     totals = problem.rows.to_device(torch.zeros(outputs, size, size))
     if size <= MAX_FEATURES_TO_PAIR and outputs >= MIN_OUTPUTS_TO_PAIR:
-        for block, curvature in row_curvatures(problem, theta, rows_per_block(size**2)):
+        for block, row_hessian in row_hessians(problem, theta, rows_per_block(size**2)):
             x = design.dense(block).contiguous()
             pairs = (x[:, :, None] * x[:, None]).flatten(1)
-            totals.view(outputs, -1).addmm_(curvature.T, pairs)
+            totals.view(outputs, -1).addmm_(row_hessian.T, pairs)
     else:
-        for block, curvature in row_curvatures(problem, theta):
-            for total, per_row in zip(totals, curvature.T[..., None], strict=True):
+        for block, row_hessian in row_hessians(problem, theta):
+            for total, per_row in zip(totals, row_hessian.T[..., None], strict=True):
                 design.add_gram(total, block, per_row)
     return design.symmetric(to_host(totals))
 

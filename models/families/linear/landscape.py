@@ -9,7 +9,7 @@ from models.data.tensors import EncodedRows
 from models.errors import InvalidInputError, quote_names
 from models.evaluation.equations import INTERCEPT
 from models.families.base import no_landscape
-from models.families.fitting import RowEncoder, row_weights
+from models.families.fitting import RowEncoder
 from models.families.linear import design
 from models.families.linear.network import LinearNetwork
 from models.families.linear.settings import LinearSettings
@@ -35,7 +35,7 @@ class LinearLandscape:
             self.names.append(INTERCEPT)
         labelled = partition_table(table, target.column, spec, known=target).served(spec)
         encoder = RowEncoder(table, manifest, torch.device("cpu"), torch.float64, "F")
-        self._rows = encoder.encode(labelled, row_weights(table, manifest, labelled, labelled))
+        self._rows = encoder.encode(labelled, manifest.with_loss_weights(labelled).weights)
 
     def index_of(self, feature: str) -> int:
         if feature not in self.names:

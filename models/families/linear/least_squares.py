@@ -32,7 +32,7 @@ def statistics_pay_off(problem: LinearProblem) -> bool:
     return is_long and fits_in_matrix(problem) and isinstance(problem.loss, Squared)
 
 
-def with_statistics(problem: LinearProblem, *, to_the_last_digit: bool) -> LinearProblem:
+def with_statistics(problem: LinearProblem, *, full_precision: bool) -> LinearProblem:
     """The problem with its sufficient statistics, if they pay off and keep enough digits.
 
     For an ill-conditioned or nearly perfect fit, they keep most digits only if they are anchored
@@ -49,7 +49,7 @@ def with_statistics(problem: LinearProblem, *, to_the_last_digit: bool) -> Linea
     is_nearly_perfect = at_start.at(optimum)[0] < MIN_UNEXPLAINED * at_start.loss
     if not (is_nearly_perfect or dense_hessian.inverse.is_ill_conditioned):
         return problem
-    if to_the_last_digit:
+    if full_precision:
         return replace(problem, statistics=None)
     at_optimum = SufficientStatistics(optimum, *problem.pass_over_rows(optimum), hessian)
     agrees = abs(at_optimum.at(start)[0] - at_start.loss) <= MAX_DISAGREEMENT * at_start.loss
@@ -104,7 +104,7 @@ class QuadraticObjective(Objective):
 
 
 class LeastSquaresEncoder(RowEncoder):
-    """Leaves the numbers of a very long table where they are, rather than in a scratch file.
+    """A `RowEncoder` that encodes a very long table's numbers lazily, not into a scratch file.
 
     Least squares reads its rows so few times that encoding them anew for each pass is quicker.
     """

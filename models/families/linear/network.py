@@ -10,7 +10,7 @@ from models.data.tensors import to_host
 from models.families.linear.design import affine, level_weights
 from models.network import Attribution, Network
 
-# Up to so many multiplications, calling torch at all costs more than the arithmetic does.
+# Up to this many multiplications, calling torch at all costs more than the arithmetic does.
 MAX_PRODUCTS_IN_NUMPY = 100_000
 # A larger Hessian than this, 2 MiB, is stored in its compact form.
 MAX_STORED_HESSIAN_CELLS = 512**2

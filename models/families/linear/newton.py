@@ -27,7 +27,7 @@ FIRST_GUESS_ROWS = 20_000
 HESSIAN_ROWS = 50_000
 HESSIAN_ROWS_PER_FEATURE = 50
 MAX_HESSIAN_SAMPLE_CELLS = 2**25
-# So many rows of a column share a line of the processor's cache.
+# The number of a column's rows that share a line of the processor's cache.
 SAMPLE_RUN_ROWS = 8
 MAX_HALVINGS = 40
 MAX_HALVINGS_WITH_SAMPLE = 3

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from models.data.tensors import to_host
 from models.families.linear import design
-from models.families.linear.hessian import hessian_by_output, row_curvatures
+from models.families.linear.hessian import hessian_by_output, row_hessians
 from models.families.linear.network import LinearNetwork, RowSummary
 from models.families.linear.prior import Prior
 from models.families.linear.problem import LinearProblem
@@ -40,10 +40,10 @@ def summarise_rows(
 
 def _compact_hessian(problem: LinearProblem, theta: Tensor) -> Tensor:
     intercept_row, diagonal = torch.zeros_like(theta), torch.zeros_like(theta)
-    for block, curvature in row_curvatures(problem, theta):
+    for block, row_hessian in row_hessians(problem, theta):
         squared = replace(block, numbers=block.numbers.square())
-        intercept_row += to_host(design.transposed_times(block, curvature))
-        diagonal += to_host(design.transposed_times(squared, curvature))
+        intercept_row += to_host(design.transposed_times(block, row_hessian))
+        diagonal += to_host(design.transposed_times(squared, row_hessian))
     hessian = torch.stack([intercept_row.T, diagonal.T], dim=1)
     return hessian.lerp(problem.prior.hessian, problem.prior.share) if problem.prior else hessian
 
@@ -110,7 +110,7 @@ def _guess_hessian(problem: LinearProblem, anchor: Tensor, manifest: Manifest) -
     at_new_rows = loss.hessian_diagonal(outputs, sample.target).mean(0)
     average = sample.to_device(means @ anchor)[None]
     at_average = loss.hessian_diagonal(average, loss.inverse_link(average)[:, :1])[0]
-    curvature = to_host(torch.maximum(at_new_rows, at_average))
+    row_hessian = to_host(torch.maximum(at_new_rows, at_average))
     if not RowSummary.has_room_for_matrices(*anchor.shape):
-        return curvature[:, None, None] * torch.stack([means, squares])
-    return curvature[:, None, None] * (means.outer(means) + torch.diag(squares - means.square()))
+        return row_hessian[:, None, None] * torch.stack([means, squares])
+    return row_hessian[:, None, None] * (means.outer(means) + torch.diag(squares - means.square()))

@@ -85,7 +85,7 @@ def _by_folds(problem: LinearProblem, seed: int) -> float:
     training, held_out = [], []
     for number in range(min(FOLDS, len(rows))):
         part = replace(smoothed, rows=rows.take((fold != number).nonzero()[:, 0]), l2=strongest)
-        training.append(with_statistics(part, to_the_last_digit=False))
+        training.append(with_statistics(part, full_precision=False))
         held_out.append(replace(problem, rows=rows.take((fold == number).nonzero()[:, 0])))
 
     thetas = [start] * len(training)

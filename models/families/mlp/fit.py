@@ -13,7 +13,7 @@ from models.data.tensors import EncodedRows
 from models.errors import GradfitWarning
 from models.evaluation.estimate import MEAN_LOSSES
 from models.evaluation.metrics import scalar_metrics
-from models.evaluation.scoring import Predictions
+from models.evaluation.scoring import LabelledPredictions
 from models.families import descent
 from models.families.fitting import FitResult, FitTask, check_size
 from models.families.linear.newton import solve_roughly
@@ -151,7 +151,7 @@ def _validate_by_members(
     first, second, averaged = (
         scalar_metrics(
             manifest.scorer.score(
-                Predictions(paired, predictor.predictions_from([outputs], len(indexes)))
+                LabelledPredictions(paired, predictor.predictions_from([outputs], len(indexes)))
             )
         )
         for outputs in (pair[0], pair[1], pair.mean(0))

@@ -20,7 +20,7 @@ from service.ingest.values.numbers import is_code, is_number, parse_number
 
 # The share of a column's cells that may fail to parse, and the column still have the type.
 MAX_FAILURE_SHARE = 0.1
-# Up to so many distinct whole numbers may be the levels of a rating or a count.
+# Up to this many distinct whole numbers may be the levels of a rating or a count.
 _MAX_LEVELS = 12
 _MAX_PLACEHOLDER_WORDS = 3
 _LEADING_ZERO = re.compile(r"0(?<![0-9.,]0)")

@@ -47,7 +47,7 @@ class MappedText:
         return found.end() if found else len(self.view)
 
     def after_lines(self, lines: int) -> int:
-        """The offset after so many lines from the top."""
+        """The offset after this many lines from the top."""
         offset = 0
         for _ in range(lines):
             offset = self.line_end(offset)

@@ -137,7 +137,7 @@ def _skip_titles(rows: list[Row], first: int) -> int:
 
 
 def _is_title(rows: list[Row], extent: int, max_values: int) -> bool:
-    """Whether the first row is a title, for a table of this extent and so many values a row."""
+    """Whether the first row is a title, for a table of this extent and this many values a row."""
     row, *below = rows
     next_is_filled = bool(below) and any(below[0])
 

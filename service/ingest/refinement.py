@@ -1,4 +1,4 @@
-"""Revisions of a typed table that take whole columns to decide: codes, and markers such as -999.
+"""Refinements of a typed table that take whole columns to decide: codes, and markers such as -999.
 
 They are applied to the Arrow file, so that the upload need not be parsed again.
 """
@@ -19,7 +19,7 @@ from service.ingest.values.casting import RULES, cast, with_notation
 from service.ingest.values.cells import MAX_EXACT_INTEGER, format_value
 from service.ingest.values.numbers import numeric_markers
 
-# These warnings come from a column's statistics, which a revision makes again.
+# These warnings come from a column's statistics, which a refinement makes again.
 _PROFILE_WARNINGS = (SUSPECTED_MARKER, "serial_dates")
 
 
@@ -29,12 +29,12 @@ def read_table(path: Path) -> pa.Table:
         return pa.ipc.open_file(mapped).read_all()
 
 
-def revise(
+def refine(
     path: Path, profiles: list[ColumnProfile], options: ReadOptions, forced: Collection[str]
 ) -> list[ColumnProfile]:
-    """Revise the table at `path`, and return its new profiles. `forced` columns keep their type."""
+    """Refine the table at `path`, and return its new profiles. `forced` columns keep their type."""
     by_name = {profile.name: profile for profile in profiles}
-    revised = {
+    refined = {
         name: _as_codes(profile)
         for name, profile in by_name.items()
         if name not in forced and _holds_codes(profile)
@@ -44,21 +44,21 @@ def revise(
         decimal = by_name[name].notation.decimal or "."
         return as_written(value) in numeric_markers(options.kept_values(name), decimal)
 
-    others = [profile for profile in profiles if profile.name not in revised]
+    others = [profile for profile in profiles if profile.name not in refined]
     markers = find_markers(others, read_table(path), is_kept)
     for name, values in markers.items():
-        revised[name] = _with_markers(by_name[name], values)
+        refined[name] = _with_markers(by_name[name], values)
     for profile in others:
         ends = [end for end in (profile.min, profile.max) if isinstance(end, float)]
         if options.keep and any(is_kept(profile.name, end) for end in ends):
             warnings = [warning for warning in profile.warnings if warning.code != SUSPECTED_MARKER]
             by_name[profile.name] = profile.model_copy(update={"warnings": warnings})
-    if not revised:
+    if not refined:
         return list(by_name.values())
 
-    _rewrite(path, revised.values())
+    _rewrite(path, refined.values())
     table = read_table(path)
-    for name, column in revised.items():
+    for name, column in refined.items():
         before = by_name[name]
         warnings = _warnings_of_reading(before)
         warnings += [marker_warning(name, *found) for found in markers.get(name, {}).items()]
@@ -108,7 +108,7 @@ def _rewrite(path: Path, columns: Iterable[Column]) -> None:
     for position, column in by_position.items():
         schema = schema.set(position, pa.field(column.name, RULES[column.type].arrow_type))
 
-    rewritten = path.with_name(f"{path.name}.revised")
+    rewritten = path.with_name(f"{path.name}.refined")
     try:
         with pa.ipc.new_file(str(rewritten), schema) as writer:
             for batch in table.to_batches():

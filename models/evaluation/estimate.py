@@ -39,6 +39,15 @@ class Estimate(NamedTuple):
         """The bias of the loss that the model was trained on."""
         return self.bias.get("loss", self.bias.get("log_loss", 0.0))
 
+    @property
+    def error_scale(self) -> float:
+        """A regression's served errors, as a multiple of the held-out ones."""
+        if not (bias := self.bias.get("mae")):
+            return 1.0
+        labelled, y_pred = self.pooled
+        mae = Mean.of(np.abs(y_pred[:, 0] - labelled.y), labelled).value
+        return 1 - min(bias / mae, MAX_CORRECTION)
+
     def mean_loss(self, scorer: Scorer) -> "Mean":
         """The training loss, averaged over all the held-out rows."""
         losses = scorer.row_losses(self.pooled) - self.loss_bias

@@ -71,9 +71,12 @@ class ForecastCalibration(BaseModel, frozen=True, allow_inf_nan=False):
         return self.calibration.half_widths(y_pred, level) * np.sqrt(horizons)
 
 
-def calibrate(y_true: FloatArray, y_pred: FloatArray) -> Calibration | None:
-    """The calibration from held-out predictions, or None if any of them overflowed."""
-    errors = np.abs(y_pred - y_true)
+def calibrate(y_true: FloatArray, y_pred: FloatArray, error_scale: float) -> Calibration | None:
+    """The calibration from held-out predictions, or None if any of them overflowed.
+
+    The served model's errors are expected to be `error_scale` times as large as these.
+    """
+    errors = np.abs(y_pred - y_true) * error_scale
     if not np.isfinite(errors).all():
         return None
     knots, scales = _fit_scales(y_pred, errors)

@@ -138,7 +138,7 @@ def _final_manifest(manifest: Manifest, selection: SelectionResult, table: pa.Ta
 
 def _calibrate(estimate: Estimate) -> Calibration | None:
     labelled, y_pred = estimate.pooled
-    return calibrate(labelled.y, y_pred[:, 0])
+    return calibrate(labelled.y, y_pred[:, 0], estimate.error_scale)
 
 
 def _calibrate_forecast(

@@ -46,5 +46,6 @@ def test_steps_and_categories_with_a_noisy_class():
 @pytest.mark.parametrize(("name", "limit"), [("concrete.csv", 1.0), ("wine_white.csv", 1.03)])
 def test_public_tables(public_data, name, limit):
     table = pd.read_csv(public_data / name, sep=None, engine="python").astype(float)
+    table = table.drop_duplicates()  # recalling a training row is no measure of accuracy
     x, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy()
     assert error_ratio(x, y, np.arange(len(x)) % 5 == 4) < limit

@@ -176,7 +176,8 @@ def test_poisson():
 def test_quantile_reaches_the_linear_programmes_optimum(level, l1, unit):
     x, signal, random = correlated(500, 8)
     x, y = standardised(x), signal + random.exponential(size=500)
-    fitted = Fitted(x.assign(y=y * unit), model={"loss": "quantile", "quantile": level, "l1": l1})
+    model = {"loss": "quantile", "quantile": level, "l1": l1}
+    fitted = Fitted(x.assign(y=y * unit), model=model, validation=ALL_ROWS)
     best = reference.QuantileRegressor(quantile=level, alpha=l1).fit(x, y)
     expected = mean_pinball_loss(y, best.predict(x), alpha=level) + l1 * abs(best.coef_).sum()
     reached = fitted.metrics.train.loss + l1 * abs(fitted.weights[1:]).sum()

@@ -4,8 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
 
 from models.data.target import LabelledRows
 from models.evaluation.scoring import score_classification, score_regression
@@ -74,12 +76,9 @@ def test_validation_is_scored_before_the_refit_and_training_after_it():
     y = signal + random.normal(size=100)
     metrics = Fitted(x.assign(y=y), seed=5).metrics
     x_train, x_held, y_train, y_held = train_test_split(x, y, test_size=0.2, random_state=5)
-    first = LinearRegression(tol=0).fit(x_train.fillna(x_train.mean()), y_train)
-    served = LinearRegression(tol=0).fit(x.fillna(x.mean()), y)
-    assert metrics.validation.r2 == pytest.approx(
-        first.score(x_held.fillna(x_train.mean()), y_held)
-    )
-    assert metrics.train.r2 == pytest.approx(served.score(x.fillna(x.mean()), y))
+    peer = make_pipeline(SimpleImputer(add_indicator=True), LinearRegression(tol=0))
+    assert metrics.validation.r2 == pytest.approx(peer.fit(x_train, y_train).score(x_held, y_held))
+    assert metrics.train.r2 == pytest.approx(peer.fit(x, y).score(x, y))
     constant = DummyRegressor().fit(x_train, y_train)
     assert metrics.baseline.validation.r2 == pytest.approx(constant.score(x_held, y_held))
 

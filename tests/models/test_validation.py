@@ -6,10 +6,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sklearn.impute import SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit, cross_validate
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 
 from models.data.target import LabelledRows
@@ -30,7 +30,8 @@ def with_gaps(rows):
 
 
 def by_scikit_learn(model, x, y, folds, scoring):
-    pipeline = make_pipeline(SimpleImputer(), StandardScaler(), model)
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    pipeline = make_pipeline(make_union(numbers, MissingIndicator(error_on_new=False)), model)
     return cross_validate(pipeline, x, y, cv=folds, scoring=scoring)["test_score"]
 
 
@@ -60,7 +61,9 @@ def test_folds_in_time_score_as_scikit_learns_in_any_order_of_the_rows():
     x, y = with_gaps(125)
     frame = x.assign(y=y, day=pd.date_range("2024-01-01", periods=125)).sample(frac=1)
     validation = {"folds": 3, "time": "day"}
-    fitted = Fitted(frame, features=list(x), validation=validation)
+    fitted = Fitted(
+        frame, features=list(x), validation=validation, preprocessing={"min_level_rows": 1}
+    )
     expected = by_scikit_learn(Ridge(1e-12), x, y, TimeSeriesSplit(3), "r2")
     assert_allclose([fold["r2"] for fold in fitted.metrics.folds], expected, rtol=1e-8)
 

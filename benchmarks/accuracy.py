@@ -1,4 +1,4 @@
-"""The default network's accuracy and training time on public tables, beside CatBoost's."""
+"""The default model's accuracy and training time on public tables, beside CatBoost's."""
 
 import statistics
 
@@ -9,7 +9,7 @@ from tests.support.api import Api
 
 
 def accuracy(context: BenchmarkContext) -> None:
-    """Test error and seconds of the default mlp, over HTTP, against default CatBoost."""
+    """Test error and seconds of the default model, over HTTP, against default CatBoost."""
     peer_headings = ["CatBoost", "seconds", "error ratio"] if context.with_peers else []
     print_row("table", "error", "seconds", *peer_headings)
     errors, ratios = [], []
@@ -38,7 +38,7 @@ def accuracy(context: BenchmarkContext) -> None:
 def _train_gradfit(api: Api, table: PublicTable) -> tuple[float, float]:
     """The seconds from upload to finished job, and the test error."""
     content = table.train.to_csv(index=False)
-    settings = table.job_settings("mlp")
+    settings = table.job_settings("auto")
     seconds, job = timed(lambda: api.train(api.upload(content), table.target, **settings))
     return seconds, table.model_error(api, job)
 

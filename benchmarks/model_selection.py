@@ -20,20 +20,25 @@ TRIALS = 24
 
 
 def auto(context: BenchmarkContext) -> None:
-    """Test error of `model.type: auto`, against the better of `linear` and `mlp`."""
+    """Test error of `auto`, against the better of `linear` and `mlp`, and its estimate."""
     ratios = []
-    print_row("table", "linear", "mlp", "auto", "serves", "ratio", "seconds")
+    print_row("table", "linear", "mlp", "auto", "serves", "ratio", "reported", "held out by")
     with context.start("serve") as server:
         api = server.api
         for table in public_tables():
             train = partial(api.train, api.upload(table.train), table.target)
             linear_error = table.model_error(api, train(**table.job_settings("linear")))
             mlp_error = table.model_error(api, train(**table.job_settings("mlp")))
-            seconds, job = timed(partial(train, **table.job_settings("auto")))
+            job = train(**table.job_settings("auto"))
             auto_error = table.model_error(api, job)
             ratios.append(auto_error / min(linear_error, mlp_error))
             served = job["config"]["model"]["type"]
-            print_row(table.name, linear_error, mlp_error, auto_error, served, ratios[-1], seconds)
+            reported = job["metrics"]["validation"][
+                "log_loss" if table.is_classification else "rmse"
+            ]
+            errors = (linear_error, mlp_error, auto_error)
+            validated_by = job["outcome"]["validated_by"]
+            print_row(table.name, *errors, served, ratios[-1], reported, validated_by)
     print_error_ratios(ratios)
 
 

@@ -18,8 +18,8 @@ MIN_CLEAR_GAIN = 0.15
 _NO_BETTER_THAN_GUESS = GradfitWarning(
     code="no_better_than_guess",
     message="On held-out rows the model is no better than a guess that ignores the features, "
-    "allowing for chance. The columns may say nothing about the target, or the rows may be too few "
-    "to show it.",
+    "allowing for chance. The columns may say nothing about the target, the rows may be too few to "
+    "show it, or training may have stopped short.",
 )
 
 

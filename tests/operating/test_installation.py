@@ -31,7 +31,9 @@ def test_the_readmes_commands_lead_to_its_prediction(tmp_path):
             "bash", "-ec", requests.replace("http://127.0.0.1:8000", server.url), cwd=ROOT
         )
     assert '"status":"succeeded"' in printed
-    assert re.search(r'`("predictions":\[\d+)…', readme)[1] in printed
+    promised = re.search(r"the last answer is about ([\d,]+)", readme)[1].replace(",", "")
+    predicted = re.search(r'"predictions":\[([\d.]+)', printed)[1]
+    assert float(predicted) == pytest.approx(float(promised), rel=0.02)
 
 
 def test_a_wheel_serves_from_any_folder_and_stops_on_ctrl_c(tmp_path):

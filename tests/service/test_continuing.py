@@ -173,7 +173,7 @@ def test_auto_keeps_the_history_of_the_model_that_it_serves(api, dataset):
 def test_auto_finds_nothing_in_noise(api):
     random = np.random.default_rng(1)
     noise = pd.DataFrame(random.normal(size=(400, 9)), columns=list("abcdefghy"))
-    job = api.train(api.upload(noise), "y", model={"type": "auto"}, training={"time_budget": 0.5})
+    job = api.train(api.upload(noise), "y", model={"type": "auto"})
     assert job["metrics"]["validation"]["r2"] < 0.01
 
 

@@ -87,7 +87,7 @@ class Predictor:
     manifest: Manifest
     network: Network
     held_out: LabelledPredictions | None = None
-    """A sample of the rows that validated it, with what was predicted for them unseen."""
+    """A sample of the validation rows, with their held-out predictions."""
 
     def __post_init__(self) -> None:
         self.network.eval().requires_grad_(False)
@@ -122,8 +122,8 @@ class Predictor:
             if later.any():
                 half_widths[later] = forecast.half_widths(y_pred[later], days[later], level)
         if prediction.features.extrapolation is not None:
-            # No held-out row was this far out. For all they show, the target may move by its own
-            # range for each range that an input has moved.
+            # Held-out errors say nothing about inputs this far out. So we assume that an input one
+            # whole range beyond its training values can move the target by its whole range too.
             half_widths += prediction.features.extrapolation * calibration.target_range
         bounds: FloatArray = np.column_stack([y_pred - half_widths, y_pred + half_widths])
         lower_bound = self.manifest.lower_bound

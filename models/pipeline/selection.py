@@ -26,6 +26,16 @@ class SelectionResult(NamedTuple):
     """The estimate of the winner's error, on the rows of `evaluated`."""
 
     @property
+    def planned_winner(self) -> CandidateResult:
+        """The winner's entry in `candidates`."""
+        return self.candidates[self.winner]
+
+    @property
+    def evaluated_winner(self) -> CandidateResult:
+        """The winner's entry in `evaluated`."""
+        return self.evaluated[self.winner]
+
+    @property
     def uses_later_rows(self) -> bool:
         return self.evaluated is not self.candidates
 
@@ -54,11 +64,11 @@ def select_model(
         return selection
 
     # Only the winner is tried at first, since on most tables later rows are no harder.
-    winner = candidates[selection.winner]
+    winner = selection.planned_winner
     later = validate_again(validator, winner, time=time_column)
     if not later or not shift.is_clearly_harder(winner.manifest, later.estimate, winner.estimate):
         return selection
-    # The same rows could be divided for the winner, so they can be for the others.
+    # This split by time has worked for the winner, so it will not be refused for the others.
     evaluated = [
         later if candidate is winner else validator.validate(_held_out_by(candidate, time_column))
         for candidate in candidates

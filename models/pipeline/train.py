@@ -82,7 +82,7 @@ def train(
     # The last candidate is the slowest, so it is the one whose history is reported live.
     buffers = [HistoryBuffer(callback) for _ in specs[:-1]]
     selection = select_model(validator, spec, specs, [*buffers, callback], time_column)
-    winner = selection.candidates[selection.winner]
+    winner = selection.planned_winner
     new_groups = validate_again(validator, winner, group=entity_column) if entity_column else None
     labelled, fit = winner.final_fit()
     validator.report_last_fit()
@@ -91,7 +91,7 @@ def train(
     network, preprocessor, target = fit.predictor.network, manifest.preprocessor, manifest.target
     on_training_rows = LabelledPredictions(labelled, fit.predictor.predict_encoded(fit.training))
     metrics = _measure(manifest.scorer, selection, on_training_rows, new_groups)
-    held_out = selection.evaluated[selection.winner].estimate
+    held_out = selection.evaluated_winner.estimate
     summary = _summarise(selection, manifest.scorer)
     warnings = find_leakage(table, labelled, preprocessor, spec.task == "classification")
     warnings += _check_outliers(table, manifest) + _check_estimate(manifest, selection, metrics)
@@ -121,10 +121,7 @@ def _count_fits(specs: Sequence[JobSpec], shift_columns: Sequence[str | None]) -
 
 def _final_manifest(manifest: Manifest, selection: SelectionResult, table: pa.Table) -> Manifest:
     """Add the intervals, and restore the job's own training settings, which a fit may shorten."""
-    winner, evaluated = (
-        selection.candidates[selection.winner],
-        selection.evaluated[selection.winner],
-    )
+    winner, evaluated = selection.planned_winner, selection.evaluated_winner
     spec = manifest.spec.model_copy(update={"training": winner.spec.training})
     if spec.task != "regression" or not evaluated.estimate.folds:
         return manifest.replace(spec=spec)
@@ -177,7 +174,7 @@ def _measure(
         return Metrics(train=train, baseline=SplitScores(train=train_baseline))
     validation, by_fold = selection.estimate.scores(scorer)
     # An estimate that mixes candidates is in the folds of the first.
-    is_mixed = selection.estimate is not selection.evaluated[selection.winner].estimate
+    is_mixed = selection.estimate is not selection.evaluated_winner.estimate
     partition = selection.evaluated[0 if is_mixed else selection.winner].partition
     baselines = [
         scorer.baseline(fold.labelled, fitted_on=partition.training(number))
@@ -195,7 +192,7 @@ def _measure(
 
 
 def _summarise(selection: SelectionResult, scorer: Scorer) -> ValidationSummary:
-    winner = selection.evaluated[selection.winner]
+    winner = selection.evaluated_winner
     spec, partition = winner.spec, winner.partition
     summary = summarise_validation(
         spec.validation,
@@ -206,7 +203,7 @@ def _summarise(selection: SelectionResult, scorer: Scorer) -> ValidationSummary:
     if not selection.uses_later_rows:
         return summary
     name, title = ("rmse", "RMSE") if spec.task == "regression" else ("log_loss", "log loss")
-    at_random = getattr(selection.candidates[selection.winner].estimate.scores(scorer)[0], name)
+    at_random = getattr(selection.planned_winner.estimate.scores(scorer)[0], name)
     reason = "since later rows are clearly harder than random ones"
     if at_random is not None:
         reason += f", whose {title} is {at_random:.4g}"
@@ -235,19 +232,17 @@ def _check_estimate(
         return []
     weighted = manifest.with_loss_weights(selection.estimate.pooled.labelled)
     warnings = check_skill(manifest.scorer, selection.estimate, weighted, metrics.validation)
-    if selection.evaluated[selection.winner].partition.repeats == "split":
+    if selection.evaluated_winner.partition.repeats == "split":
         warnings.append(_SPLIT_REPEATS)
     return warnings
 
 
 def _compare(selection: SelectionResult) -> list[Candidate]:
     """An entry for each family: its candidate that is served, or else the one with least loss."""
-    winner = selection.evaluated[selection.winner]
+    winner = selection.evaluated_winner
     comparison = []
     for family in dict.fromkeys(each.spec.model.type for each in selection.evaluated):
-        tried = [
-            evaluated for evaluated in selection.evaluated if evaluated.spec.model.type == family
-        ]
+        tried = [each for each in selection.evaluated if each.spec.model.type == family]
         is_served = family == winner.spec.model.type
         shown = winner if is_served else min(tried, key=_mean_loss)
         validation = scalar_metrics(shown.estimate.scores(shown.manifest.scorer)[0])
